@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `streamkernl --help` does not wait for Numba.
 _HOMES: dict[str, list[str]] = {}
-_SUBMODULES: list[str] = []
+_SUBMODULES: list[str] = ["tasks"]
 __all__ = [name for names in _HOMES.values() for name in names]
 
 
