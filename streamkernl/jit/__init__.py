@@ -1,0 +1,39 @@
+"""The language that kernels are written in, and the only place that knows LLVM.
+
+A kernel is ordinary scalar Python, and runs three ways: compiled for the processor, where `j` below stands
+for 16 vector lanes; compiled for a GPU, where it stands for the threads of a warp; and uncompiled.
+
+    for j in lanes(units):
+        omega[j] = decay[j] * omega[j] + noise[j]
+"""
+
+from streamkernl.jit import record_access  # noqa: F401  (teaches Numba to read records)
+from streamkernl.jit.cache import Entry, call, entry
+from streamkernl.jit.compiler import hook, kernel, subroutine
+from streamkernl.jit.functions import clamp, exp, is_finite, log, rough_rsqrt, sigmoid, sqrt, tanh, where
+from streamkernl.jit.lanes import each, lanes, largest, total
+from streamkernl.jit.noise import next_key, white_noise
+from streamkernl.jit.processor import flush_denormals, restore_denormals
+from streamkernl.jit.products import add_outer, copy, multiply, multiply_transposed
+from streamkernl.jit.records import (
+    Cube,
+    IndexMatrix,
+    Indices,
+    Matrix,
+    Real,
+    Record,
+    Scratch,
+    Setting,
+    Size,
+    Vector,
+    Weights,
+)
+from streamkernl.jit.storage import Panels, zeros
+
+__all__ = [
+    "Cube", "Entry", "IndexMatrix", "Indices", "Matrix", "Panels", "Real", "Record", "Scratch", "Setting",
+    "Size", "Vector", "Weights", "add_outer", "call", "clamp", "copy", "each", "entry", "exp",
+    "flush_denormals", "hook", "is_finite", "kernel", "lanes", "largest", "log", "multiply",
+    "multiply_transposed", "next_key", "restore_denormals", "rough_rsqrt", "sigmoid", "sqrt", "subroutine",
+    "tanh", "total", "where", "white_noise", "zeros",
+]  # fmt: skip

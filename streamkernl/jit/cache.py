@@ -1,0 +1,153 @@
+"""Entry points into compiled code, and their cache on disk.
+
+Numba's own cache misses edits to a callee in another file, and its index can be crossed by two processes.
+Here each entry point is one file, written whole and then renamed, under a hash of all that shapes its code.
+"""
+
+import contextlib
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import llvmlite
+import numba
+import platformdirs
+from llvmlite import ir
+from numba import types
+from numba.core import serialize
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+
+from streamkernl.jit import processor
+from streamkernl.jit.compiler import OPTIONS, EntryCompiler
+from streamkernl.jit.primitives import I64, Meaning, primitive
+from streamkernl.jit.record_access import record_type
+from streamkernl.jit.records import Record, Structure
+
+PACKAGE = Path(__file__).resolve().parents[1]
+CORE = ("jit", "cells", "network", "rules", "engine")  # imports point one way, so these depend on no other
+MOST_FILES = 256
+
+
+class Entry(NamedTuple):
+    call: Callable[..., int]  # takes each record as its address, checks nothing, and releases the GIL
+    address: int  # for `call`, from other compiled code
+    result: Any  # keeps the machine code alive
+
+
+def entry(function: Callable[..., int], *arguments: Record | type[int], variant: Any = None) -> Entry:
+    """Compile or load `function`, for records built like these and for integers where `int` is given.
+
+    `variant` is the function that a closure was made from. Only code of this package is kept on disk.
+    """
+    structures = tuple(argument.structure() if isinstance(argument, Record) else None for argument in arguments)
+    key = function.__code__, structures, variant
+    if key not in _loaded:
+        with global_compiler_lock:
+            if key not in _loaded:
+                _loaded[key] = _make(function, structures, variant)
+    return _loaded[key]
+
+
+_loaded: dict[Any, Entry] = {}
+
+
+def _make(function: Any, structures: tuple[Structure | None, ...], variant: Any) -> Entry:
+    kinds = tuple(types.int64 if structure is None else record_type(structure) for structure in structures)
+    owners = [function, *filter(None, [variant]), *_classes(structures)]
+    ours = all(owner.__module__.startswith(f"{PACKAGE.name}.") for owner in owners)
+    path = _path(owners, kinds) if ours else None
+    result = _read(path) if path else None
+    if result is None:
+        # Symbols of equal name would be taken for one another when several entry points are loaded.
+        renamed = type(function)(function.__code__, function.__globals__, closure=function.__closure__)
+        renamed.__qualname__ = f"{function.__name__}_{path.stem if path else len(_loaded)}"
+        dispatcher = numba.njit(types.int64(*kinds), nogil=True, pipeline_class=EntryCompiler, **OPTIONS)(renamed)
+        result = dispatcher.overloads[kinds]
+        if path:
+            _write(path, result)
+    address = result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+    return Entry(result.entry_point, address, result)
+
+
+def _classes(structures: Any) -> list[type]:
+    return [
+        found
+        for structure in filter(None, structures)
+        for found in (structure.record, *_classes(child for _, child in structure.children))
+    ]
+
+
+def folder() -> Path:
+    return Path(os.environ.get("STREAMKERNL_CACHE") or platformdirs.user_cache_dir(PACKAGE.name, False))
+
+
+@cache
+def _sources(part: str) -> str:
+    """A hash of one folder of the package, or of all of it for a module that stands alone."""
+    root = PACKAGE / part if (PACKAGE / part).is_dir() else PACKAGE
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(root.rglob("*.py")))).hexdigest()
+
+
+for _part in CORE:  # read now, beside the imports: a later edit must not lend its hash to the code in memory
+    _sources(_part)
+
+
+def _path(owners: list[Any], kinds: tuple[Any, ...]) -> Path:
+    parts = sorted({*CORE, *(owner.__module__.split(".")[1] for owner in owners)})
+    facts = (
+        [f"{owner.__module__}.{owner.__qualname__}" for owner in owners],
+        [kind.name for kind in kinds],
+        [_sources(part) for part in parts],
+        (OPTIONS, processor.description(), numba.config.BOUNDSCHECK),
+        (numba.__version__, llvmlite.__version__, sys.version),
+    )
+    return folder() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.code"
+
+
+def _read(path: Path) -> Any:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    checksum, payload = stored[:32], stored[32:]
+    if checksum != hashlib.sha256(path.name.encode() + payload).digest():
+        return None
+    with contextlib.suppress(OSError):
+        path.touch()
+    context = cpu_target.target_context
+    rtsys.initialize(context)
+    return CompileResult._rebuild(context, *pickle.loads(payload))
+
+
+def _write(path: Path, result: Any) -> None:
+    payload = serialize.dumps(result._reduce())
+    with contextlib.suppress(OSError):  # with nowhere to write, the code just stays in memory
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".code", delete=False) as file:
+            file.write(hashlib.sha256(path.name.encode() + payload).digest() + payload)
+        os.replace(file.name, path)
+        for stale in sorted(path.parent.glob("*.code"), key=os.path.getmtime)[:-MOST_FILES]:
+            stale.unlink()
+
+
+def call(address: int, *arguments: Any) -> int:
+    """Call an entry point from compiled code. A record may be given as its address."""
+    raise TypeError("only code compiled for the processor can call an address")
+
+
+@primitive(call)
+def _call(gpu: bool, *kinds: Any) -> Meaning:
+    def emit(context: Any, builder: Any, address: Any, *values: Any) -> Any:
+        routine = ir.FunctionType(I64, [value.type for value in values])
+        return builder.call(builder.inttoptr(address, routine.as_pointer()), values)
+
+    return types.int64, emit

@@ -1,0 +1,153 @@
+"""Elementary functions of packs, as plain arithmetic that every device vectorises. Uncompiled, they are NumPy's."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from streamkernl.jit import processor
+from streamkernl.jit.pack import Expression, Mask, Pack, common, convert, lanewise
+from streamkernl.jit.primitives import Meaning, call_llvm, constant, primitive, shuffle, vector_of
+
+LN2_HIGH = 0.693145751953125  # ln 2 in so few bits that its multiples are exact
+LN2_LOW = 1.4286068203094172e-06
+
+
+def _compiled_as(formula: Callable[..., Any], test: bool = False) -> Callable[[Any], Callable[..., Any]]:
+    def register(function: Any) -> Any:
+        lanewise(function, formula, test=test)
+        return function
+
+    return register
+
+
+def _format(x: Expression) -> tuple[Any, int, int]:
+    """The integer type as wide as x, the bits of its fraction, and the bias of its exponent."""
+    info = np.finfo(f"float{x.kind.bits}")
+    return vector_of(ir.IntType(x.kind.bits), x.kind.width), info.nmant, info.maxexp - 1
+
+
+def _polynomial(x: Expression, coefficients: list[Any]) -> Expression:
+    """Estrin's scheme: a tick waits on this, so a short chain matters more than a few products."""
+    if len(coefficients) == 1:
+        return x.like(coefficients[0])
+    pairs = [coefficients[k : k + 2] for k in range(0, len(coefficients), 2)]
+    return _polynomial(x * x, [x * pair[1] + pair[0] if pair[1:] else pair[0] for pair in pairs])
+
+
+def _exponential(x: Expression) -> tuple[Expression, Expression]:
+    """`power` and `excess`, with exp(x) = power * (1 + excess) and `power` a power of two."""
+    integers, fraction, bias = _format(x)
+    x = x.at_most((bias - 2) * math.log(2)).at_least((2 - bias) * math.log(2))
+    rounder = 1.5 * 2**fraction + bias  # adding it leaves the biased exponent in the lowest bits
+    rounded = x * (1 / math.log(2)) + rounder
+    doublings = rounded - rounder
+    rest = x - doublings * LN2_HIGH - doublings * LN2_LOW
+    exponent = x.builder.shl(x.builder.bitcast(rounded.value, integers), constant(integers, fraction))
+    terms = 6 if x.kind.bits == 32 else 13
+    series = _polynomial(rest, [1 / math.factorial(k + 1) for k in range(terms)])
+    return x.like(x.builder.bitcast(exponent, x.kind.llvm)), rest * series
+
+
+def _exp(x: Expression) -> Expression:
+    power, excess = _exponential(x)
+    return power * excess + power
+
+
+def _tanh(x: Expression) -> Expression:
+    power, excess = _exponential(x + x)
+    return (power * excess + (power - 1)) / (power * excess + (power + 1))
+
+
+def _sigmoid(x: Expression) -> Expression:
+    power, excess = _exponential(x * -1)
+    return x.like(1) / (power * excess + (power + 1))
+
+
+def _log(x: Expression) -> Expression:
+    """With x = 2^n m and m near 1, log x = n ln 2 + 2 atanh((m - 1) / (m + 1))."""
+    builder, (integers, fraction, _) = x.builder, _format(x)
+    bits, shift = builder.bitcast(x.value, integers), constant(integers, fraction)
+    doublings = builder.ashr(builder.sub(bits, builder.bitcast(x.like(0.5**0.5).value, integers)), shift)
+    near_one = x.like(builder.bitcast(builder.sub(bits, builder.shl(doublings, shift)), x.kind.llvm))
+    ratio = (near_one - 1) / (near_one + 1)
+    series = _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(5 if x.kind.bits == 32 else 11)])
+    return x.like(builder.sitofp(doublings, x.kind.llvm)) * math.log(2) + ratio * series
+
+
+def _rough_rsqrt(x: Expression) -> Expression:
+    builder = x.builder
+    if x.kind == Pack(32, 16) and processor.has("avx512f"):
+        every_lane = ir.IntType(16)(-1)
+        return x.like(call_llvm(builder, "llvm.x86.avx512.rsqrt14.ps.512", x.kind.llvm, x.value, x.value, every_lane))
+    if x.kind == Pack(32, 16) and processor.has("avx"):
+        halves = [shuffle(builder, x.value, x.value, range(start, start + 8)) for start in (0, 8)]
+        low, high = (call_llvm(builder, "llvm.x86.avx.rsqrt.ps.256", half.type, half) for half in halves)
+        return x.like(shuffle(builder, low, high, range(16)))
+    return x.like(1) / x.intrinsic("sqrt")
+
+
+@_compiled_as(_exp)
+def exp(x: Any) -> Any:
+    """Saturates just inside the range of the type, so it is never zero or infinite."""
+    return np.exp(x)
+
+
+@_compiled_as(_log)
+def log(x: Any) -> Any:
+    """For positive, finite x only."""
+    return np.log(x)
+
+
+@_compiled_as(_tanh)
+def tanh(x: Any) -> Any:
+    return np.tanh(x)
+
+
+@_compiled_as(_sigmoid)
+def sigmoid(x: Any) -> Any:
+    return np.exp(-np.logaddexp(0, -x))
+
+
+@_compiled_as(lambda x: x.intrinsic("sqrt"))
+def sqrt(x: Any) -> Any:
+    return np.sqrt(x)
+
+
+@_compiled_as(_rough_rsqrt)
+def rough_rsqrt(x: Any) -> Any:
+    """1 / sqrt(x), to 4e-4 or better in float32 and exact in float64. Good enough for the size of a step."""
+    return 1 / np.sqrt(x)
+
+
+@_compiled_as(lambda x, low, high: x.at_least(low).at_most(high))
+def clamp(x: Any, low: Any, high: Any) -> Any:
+    """NaN stays NaN."""
+    return np.clip(x, low, high)
+
+
+@_compiled_as(lambda x: x.intrinsic("fabs").compare("<", math.inf), test=True)
+def is_finite(x: Any) -> Any:
+    return np.isfinite(x)
+
+
+def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """A choice in each lane. Between two plain numbers, it has single precision until it meets a pack."""
+    return np.where(condition, chosen, otherwise)[()]
+
+
+@primitive(where)
+def _where(gpu: bool, condition: Any, *kinds: Any) -> Meaning:
+    if not isinstance(condition, Mask | types.Boolean):
+        return None
+    values = common(*kinds) or Pack(32)
+    pack = Pack(values.bits, max(values.width, getattr(condition, "width", 1)))
+
+    def emit(context: Any, builder: Any, choice: Any, *options: Any) -> Any:
+        pairs = zip(kinds, options, strict=True)
+        return builder.select(choice, *(convert(context, builder, kind, pack, value) for kind, value in pairs))
+
+    return pack, emit

@@ -1,0 +1,152 @@
+"""Loops whose turns run side by side, and sums across them. They do not nest, and are not left early."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl, lower_builtin
+from numba.extending import models, register_model
+
+from streamkernl.jit.pack import Expression, Mask, Pack
+from streamkernl.jit.primitives import I32, I64, Meaning, on_gpu, primitive, shuffle, splat
+from streamkernl.jit.storage import WIDTH
+from streamkernl.jit.team import WARP, emit_barrier, emit_exchange, emit_rank, team
+
+
+def each(count: int) -> Iterator[int]:
+    """`range(count)` for independent turns: one at a time on a processor, shared out on a GPU."""
+    team.barrier()
+    yield from range(team.rank, count, team.size)
+    team.barrier()
+
+
+def lanes(count: int, backwards: Any = False) -> Iterator[Any]:
+    """Like `each`, but on a processor an index stands for a whole pack, and may reach into a row's padding.
+
+    `j < count` tells which lanes are real. A pass that runs `backwards` starts on what the last one left
+    in the cache.
+    """
+    return each(count)
+
+
+def total(value: Any) -> Any:
+    """The sum over lanes of what a `lanes` loop has accumulated."""
+    return sum(team.gather(value))
+
+
+def largest(value: Any) -> Any:
+    """Like `total`, for the maximum."""
+    return max(team.gather(value))
+
+
+class Lane(types.Type):
+    """The index of the first of WIDTH lanes."""
+
+
+class Loop(types.SimpleIteratorType):
+    def __init__(self, index: Any) -> None:
+        super().__init__(f"loop({index})", index)
+
+
+LANE = Lane("lane")
+register_model(Lane)(lambda manager, kind: models.PrimitiveModel(manager, kind, I64))
+register_model(Loop)(
+    lambda manager, kind: models.StructModel(
+        manager, kind, [("next", types.EphemeralPointer(types.int64)), ("count", types.int64), ("step", types.int64)]
+    )
+)
+
+
+def lane_numbers(builder: Any, kind: Any, index: Any) -> Any:
+    """The 32-bit index of each lane."""
+    first = builder.trunc(index, I32) if index.type == I64 else index
+    if kind != LANE:
+        return first
+    return builder.add(splat(builder, first, WIDTH), ir.Constant(ir.VectorType(I32, WIDTH), list(range(WIDTH))))
+
+
+def _define_loop(function: Any, width: int) -> None:
+    @primitive(function)
+    def define(gpu: bool, *kinds: Any) -> Meaning:
+        kind = Loop(types.int64 if gpu or width == 1 else LANE)
+
+        def emit(context: Any, builder: Any, count: Any, backwards: Any = None) -> Any:
+            first, step = I64(0), I64(width)
+            if gpu:
+                emit_barrier(builder)
+                first, step = emit_rank(builder), I64(WARP)
+            elif backwards is not None:
+                backwards = context.cast(builder, backwards, kinds[1], types.boolean)
+                first = builder.select(backwards, builder.and_(builder.sub(count, I64(1)), I64(-width)), first)
+                step = builder.select(backwards, I64(-width), step)
+            loop = context.make_helper(builder, kind)
+            loop.next, loop.count, loop.step = cgutils.alloca_once_value(builder, first), count, step
+            return loop._getvalue()
+
+        return kind, emit
+
+
+_define_loop(each, 1)
+_define_loop(lanes, WIDTH)
+
+
+@lower_builtin("getiter", Loop)
+def _start(context: Any, builder: Any, sig: Any, values: Any) -> Any:
+    return values[0]
+
+
+@iternext_impl(RefType.UNTRACKED)
+def _turn(context: Any, builder: Any, sig: Any, values: Any, result: Any) -> None:
+    loop = context.make_helper(builder, sig.args[0], values[0])
+    index = builder.load(loop.next)
+    inside = builder.icmp_unsigned("<", index, loop.count)  # unsigned, so it also stops below zero
+    result.set_valid(inside)
+    result.yield_(index)
+    builder.store(builder.add(index, loop.step), loop.next)
+    if on_gpu(context):
+        with builder.if_then(builder.not_(inside)):
+            emit_barrier(builder)
+
+
+_turn.__module__ = __name__  # CUDA takes only the definitions that come from outside Numba
+lower_builtin("iternext", Loop)(_turn)
+
+
+def _define_comparison(function: Any, relation: str) -> None:
+    @primitive(function, (Lane, types.Integer))
+    def define(gpu: bool, lane: Any, bound: Any) -> Meaning:
+        def emit(context: Any, builder: Any, index: Any, value: Any) -> Any:
+            value = splat(builder, context.cast(builder, value, bound, types.int32), WIDTH)
+            return builder.icmp_signed(relation, lane_numbers(builder, lane, index), value)
+
+        return (Mask(WIDTH), emit) if lane == LANE and isinstance(bound, types.Integer) else None
+
+
+_define_comparison(operator.lt, "<")
+_define_comparison(operator.eq, "==")
+
+
+def _define_reduction(function: Any, combine: Callable[[Expression, Any], Expression]) -> None:
+    @primitive(function)
+    def define(gpu: bool, kind: Any) -> Meaning:
+        if not isinstance(kind, Pack):  # a sum that type inference has so far seen only as 0.0
+            return kind, lambda context, builder, value: value
+
+        def emit(context: Any, builder: Any, value: Any) -> Any:
+            width = WARP if gpu else kind.width
+            while width := width // 2:
+                if gpu:
+                    value = combine(Expression(builder, kind, value), emit_exchange(builder, value, width)).value
+                else:
+                    low, high = (shuffle(builder, value, value, range(k, k + width)) for k in (0, width))
+                    value = combine(Expression(builder, Pack(kind.bits, width), low), high).value
+            return builder.extract_element(value, I32(0)) if kind.width > 1 else value
+
+        return Pack(kind.bits), emit
+
+
+_define_reduction(total, operator.add)
+_define_reduction(largest, Expression.at_least)

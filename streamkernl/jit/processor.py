@@ -1,0 +1,71 @@
+"""What the processor that Numba compiles for can do."""
+
+import platform
+from functools import cache
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+
+from streamkernl.jit.primitives import I32, I64, Meaning, call_llvm, primitive
+
+X86 = platform.machine().lower() in ("x86_64", "amd64")
+FLUSH_TO_ZERO = 0x8040  # MXCSR: denormal results and operands both count as zero
+
+
+@cache
+def description() -> tuple[str, str, str]:
+    """The target triple, processor name and features, as the NUMBA_CPU_* variables leave them."""
+    return tuple(cpu_target.target_context.codegen().magic_tuple())
+
+
+def has(feature: str) -> bool:
+    return f"+{feature}" in description()[2].split(",")
+
+
+def register_bytes() -> int:
+    """The size of all vector registers together."""
+    if has("avx512f"):
+        return 32 * 64
+    return 16 * 16 if X86 and not has("avx") else 512
+
+
+def flush_denormals() -> int:
+    """Treat denormals as zero, since decaying traces breed them and x86 is slow on them.
+
+    Returns the caller's mode, which `restore_denormals` must put back.
+    """
+    return 0
+
+
+def restore_denormals(mode: int) -> None:
+    """Undo `flush_denormals`."""
+
+
+def _control_register(builder: Any, instruction: str, value: Any) -> Any:
+    slot = cgutils.alloca_once_value(builder, value)
+    call_llvm(builder, f"llvm.x86.sse.{instruction}", ir.VoidType(), slot)
+    return builder.load(slot)
+
+
+@primitive(flush_denormals)
+def _flush(gpu: bool) -> Meaning:
+    def emit(context: Any, builder: Any) -> Any:
+        if gpu or not X86:
+            return I64(0)
+        mode = _control_register(builder, "stmxcsr", I32(0))
+        _control_register(builder, "ldmxcsr", builder.or_(mode, I32(FLUSH_TO_ZERO)))
+        return builder.zext(mode, I64)
+
+    return types.int64, emit
+
+
+@primitive(restore_denormals)
+def _restore(gpu: bool, _: Any) -> Meaning:
+    def emit(context: Any, builder: Any, mode: Any) -> None:
+        if X86 and not gpu:
+            _control_register(builder, "ldmxcsr", builder.trunc(mode, I32))
+
+    return types.none, emit

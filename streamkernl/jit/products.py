@@ -1,0 +1,71 @@
+"""Matrix products with `Panels`. Each is defined here by plain loops, which a GPU runs as they are.
+
+A processor runs `tiles` instead, which keeps many sums in registers. `m` counts ticks or episodes, `b` blocks,
+`j` rows and `k` columns.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from streamkernl.jit import tiles
+from streamkernl.jit.compiler import ON_GPU, Function
+from streamkernl.jit.lanes import each, lanes
+from streamkernl.jit.primitives import Meaning, primitive
+
+
+def _on_processor(define: Callable[..., Meaning]) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        primitive(function)(lambda gpu, *kinds: None if gpu else define(*kinds))
+        ON_GPU[function] = lambda *kinds: function
+        return function
+
+    return register
+
+
+@_on_processor(tiles.multiply)
+def multiply(out: Any, weights: Any, right: Any, add: Any, backwards: Any) -> None:
+    """out[m, b, j] = sum over k of weights[b, j, k] * right[m, k], or `add` that to it.
+
+    `backwards` changes the order in which memory is visited, as in `lanes`, and never the result.
+    """
+    blocks, rows, columns = weights.shape
+    for m in range(len(right)):
+        for b in range(blocks):
+            for j in lanes(rows):
+                product = out[m, b, j] if add else 0.0
+                for k in range(columns):
+                    product += weights[b, j, k] * right[m, k]
+                out[m, b, j] = product
+
+
+@_on_processor(tiles.multiply_transposed)
+def multiply_transposed(out: Any, weights: Any, left: Any, add: Any, backwards: Any) -> None:
+    """out[m, k] = sum over b and j of left[m, b, j] * weights[b, j, k], or `add` that to it."""
+    blocks, rows, columns = weights.shape
+    for m in range(len(left)):
+        for k in each(columns):
+            product = out[m, k] if add else 0.0
+            for b in range(blocks):
+                for j in range(rows):
+                    product += left[m, b, j] * weights[b, j, k]
+            out[m, k] = product
+
+
+@_on_processor(tiles.add_outer)
+def add_outer(out: Any, left: Any, right: Any) -> None:
+    """out[b, j, k] += sum over m of left[m, b, j] * right[m, k]"""
+    blocks, rows, columns = out.shape
+    for b in range(blocks):
+        for j in lanes(rows):
+            for k in range(columns):
+                product = out[b, j, k]
+                for m in range(len(left)):
+                    product += left[m, b, j] * right[m, k]
+                out[b, j, k] = product
+
+
+@_on_processor(tiles.copy)
+def copy(target: Any, source: Any) -> None:
+    """Fill a vector from another of the same precision. Neither needs padding, and they must not overlap."""
+    for k in each(len(target)):
+        target[k] = source[k]

@@ -1,0 +1,139 @@
+"""How compiled code reads and writes the header of a record."""
+
+import hashlib
+import operator
+from functools import cache
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import NativeValue, models, register_model, unbox
+
+from streamkernl.jit.pack import Pack
+from streamkernl.jit.primitives import I64, Meaning, on_gpu, primitive, tag_memory
+from streamkernl.jit.records import ARRAYS, Structure
+from streamkernl.jit.storage import WIDTH
+from streamkernl.jit.team import emit_barrier, emit_rank
+from streamkernl.jit.views import Parts, View, cast
+
+HEADER = I64.as_pointer()
+
+
+class RecordType(types.Type):
+    code_name: str
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure, self.record = structure, structure.record
+        inner = ",".join(str(record_type(child).code_name) for _, child in structure.children)
+        # Two classes of one name must not share compiled code, and Numba tells types apart by name.
+        self.code_name = f"{self.record.__module__}.{self.record.__qualname__}{structure.bits}({inner})"
+        super().__init__(f"{self.record.__name__}#{hashlib.sha256(self.code_name.encode()).hexdigest()[:12]}")
+
+    @property
+    def key(self) -> Any:
+        return self.name, self.record
+
+    def field_type(self, name: str) -> Any:
+        field, real = self.record.FIELDS[name], Pack(self.structure.bits)
+        if field.kind in ARRAYS:
+            return View(types.int64 if field.kind == "indices" else real, field.ndim, field.kind == "panels")
+        if field.kind in ("int", "real"):
+            return types.int64 if field.kind == "int" else real
+        child = record_type(dict(self.structure.children)[name])
+        return child if field.kind == "record" else RecordList(child)
+
+
+class RecordList(types.Type):
+    """Points at two words of a header: the address of a table of records, and their number."""
+
+    def __init__(self, item: RecordType) -> None:
+        self.item = item
+        super().__init__(f"list({item})")
+
+
+record_type = cache(RecordType)
+for _kind in (RecordType, RecordList):
+    register_model(_kind)(lambda manager, kind: models.PrimitiveModel(manager, kind, HEADER))
+
+
+@unbox(RecordType)
+def _from_address(kind: RecordType, address: Any, call: Any) -> Any:
+    return NativeValue(call.builder.inttoptr(call.pyapi.long_as_longlong(address), HEADER))
+
+
+def _word(builder: Any, header: Any, index: Any, kind: Any) -> Any:
+    index = I64(index) if isinstance(index, int) else index
+    return builder.bitcast(builder.gep(header, [index], inbounds=True), kind.as_pointer())
+
+
+def _load_fixed(builder: Any, header: Any, index: Any, kind: Any = I64) -> Any:
+    value = builder.load(_word(builder, header, index, kind))
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return value
+
+
+def _load_record(builder: Any, header: Any, index: Any, kind: RecordType) -> Any:
+    pointer = _load_fixed(builder, header, index, HEADER)
+    # Known to be readable, its fields can be loaded ahead of a loop that uses them only in a branch.
+    for promise, size in (("dereferenceable", 8 * max(kind.record.WORDS, 1)), ("align", 8)):
+        pointer.set_metadata(promise, builder.module.add_metadata([I64(size)]))
+    return pointer
+
+
+@infer_getattr
+class _Fields(AttributeTemplate):
+    key = RecordType
+
+    def generic_resolve(self, kind: RecordType, name: str) -> Any:
+        return kind.field_type(name) if name in kind.record.FIELDS else None
+
+
+@lower_getattr_generic(RecordType)
+def _read(context: Any, builder: Any, kind: RecordType, header: Any, name: str) -> Any:
+    field, result = kind.record.FIELDS[name], kind.field_type(name)
+    if field.kind == "record":
+        return _load_record(builder, header, field.word, result)
+    if field.kind == "list":
+        return _word(builder, header, field.word, I64)
+    if field.kind in ARRAYS:
+        data = _load_fixed(builder, header, field.word, context.get_value_type(result.scalar).as_pointer())
+        words = [_load_fixed(builder, header, field.word + k) for k in range(1, 2 * field.ndim)]
+        strides = [*words[field.ndim :], I64(WIDTH if result.panelled else 1)]
+        return Parts(data, words[: field.ndim], strides).joined(builder)
+    scalar = context.get_value_type(result)
+    if field.fixed:
+        return _load_fixed(builder, header, field.word, scalar)
+    return tag_memory(builder.load(_word(builder, header, field.word, scalar)), f"field {name}")
+
+
+@lower_setattr_generic(RecordType)
+def _write(context: Any, builder: Any, sig: Any, values: Any, name: str) -> None:
+    (kind, source), (header, value) = sig.args, values
+    field = kind.record.FIELDS[name]
+    if field.fixed or field.kind not in ("int", "real"):
+        raise TypeError(f"a kernel cannot assign to {kind.record.__name__}.{name}")
+    value = cast(context, builder, source, kind.field_type(name), value)
+    gpu = on_gpu(context)
+    if gpu:
+        emit_barrier(builder)
+    with builder.if_then(builder.icmp_signed("==", emit_rank(builder), I64(0)) if gpu else ir.IntType(1)(1)):
+        tag_memory(builder.store(value, _word(builder, header, field.word, value.type)), f"field {name}")
+    if gpu:
+        emit_barrier(builder)
+
+
+@primitive(operator.getitem, (RecordList, types.Integer))
+def _item(gpu: bool, kind: Any, index: Any) -> Meaning:
+    def emit(context: Any, builder: Any, words: Any, at: Any) -> Any:
+        return _load_record(builder, _load_fixed(builder, words, 0, HEADER), at, kind.item)
+
+    return (kind.item, emit) if isinstance(kind, RecordList) else None
+
+
+@primitive(len, (RecordList,))
+def _count(gpu: bool, kind: Any) -> Meaning:
+    if isinstance(kind, RecordList):
+        return types.int64, lambda context, builder, words: _load_fixed(builder, words, 1)
+    return None

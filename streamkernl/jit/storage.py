@@ -1,0 +1,77 @@
+"""Memory for kernels: rows padded to whole packs, on cache-line boundaries."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+WIDTH = 16  # lanes in a pack, for both precisions
+ALIGNMENT = 64
+MOST_BYTES = 2**33
+
+
+def padded(count: int) -> int:
+    return -(-count // WIDTH) * WIDTH
+
+
+def address_of(array: np.ndarray) -> int:
+    return int(array.ctypes.data)
+
+
+def zeros(real: DTypeLike, *shape: int) -> np.ndarray:
+    """Zeros whose last axis has hidden room up to a whole pack. Kernels must keep that room harmless."""
+    real, roomy = np.dtype(real), (*shape[:-1], padded(shape[-1]))
+    size = math.prod(roomy) * real.itemsize
+    if size > MOST_BYTES:
+        raise ValueError(
+            f"these sizes need an array of {size / 2**30:,.0f} GiB, and the limit is {MOST_BYTES // 2**30} GiB"
+        )
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    return np.ndarray(roomy, real, raw, -address_of(raw) % ALIGNMENT)[..., : shape[-1]]
+
+
+class Panels:
+    """A stack of matrices [block, row, column] whose lanes run over rows.
+
+    Sixteen rows at a time lie column after column, so a pass over the weights reads memory in order while
+    each row's sums and factors stay in registers.
+    """
+
+    ndim = 3
+
+    def __init__(self, memory: np.ndarray, rows: int) -> None:
+        self.memory = memory  # [block, panel, column, lane]
+        self.dtype = memory.dtype
+        self.shape = (len(memory), rows, memory.shape[2])
+
+    @classmethod
+    def zeros(cls, real: DTypeLike, blocks: int, rows: int, columns: int) -> "Panels":
+        return cls(zeros(real, blocks, padded(rows) // WIDTH, columns, WIDTH), rows)
+
+    @classmethod
+    def of(cls, real: DTypeLike, values: np.ndarray) -> "Panels":
+        panels = cls.zeros(real, *values.shape)
+        panels[...] = values
+        return panels
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        blocks, rows, columns = self.shape
+        plain = self.memory.swapaxes(2, 3).reshape(blocks, padded(rows), columns)[:, :rows]
+        return np.array(plain, dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        block, row, column = index
+        if isinstance(row, slice):
+            return Panels(self.memory[block, :, column], self.shape[1])
+        return self.memory[block, row // WIDTH, column, row % WIDTH]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if index is Ellipsis:
+            blocks, rows, columns = self.shape
+            roomy = np.zeros((blocks, padded(rows), columns), self.dtype)
+            roomy[:, :rows] = value
+            self.memory[...] = roomy.reshape(blocks, padded(rows) // WIDTH, WIDTH, columns).swapaxes(2, 3)
+        else:
+            block, row, column = index
+            self.memory[block, row // WIDTH, column, row % WIDTH] = value

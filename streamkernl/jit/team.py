@@ -1,0 +1,48 @@
+"""The threads that share one stream's work: one on a processor, a warp on a GPU.
+
+Kernels never mention them. Each `lanes` or `each` loop and each write to a record's scalar begins and ends
+with a barrier, and outside those loops every thread computes the same values.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+
+from streamkernl.jit.primitives import I32, I64, call_llvm
+
+WARP = 32
+WHOLE_WARP = I32(-1)
+
+
+class Team(threading.local):
+    """What uncompiled kernels use. It is a team of one until the CUDA simulator's threads fill it in."""
+
+    rank, size = 0, 1
+    barrier: Callable[[], Any] = staticmethod(lambda: None)
+    gather: Callable[[Any], list[Any]] = staticmethod(lambda value: [value])
+
+
+team = Team()
+
+
+def emit_rank(builder: Any) -> Any:
+    return builder.zext(call_llvm(builder, "llvm.nvvm.read.ptx.sreg.tid.x", I32), I64)
+
+
+def emit_barrier(builder: Any) -> None:
+    call_llvm(builder, "llvm.nvvm.bar.warp.sync", ir.VoidType(), WHOLE_WARP)
+
+
+def emit_exchange(builder: Any, value: Any, distance: int) -> Any:
+    """`value` as held by the thread whose rank differs from ours in the bit `distance`."""
+    if value.type == ir.DoubleType():
+        bits = builder.bitcast(value, I64)
+        halves = (builder.trunc(builder.lshr(bits, I64(shift)), I32) for shift in (0, 32))
+        low, high = (builder.zext(emit_exchange(builder, half, distance), I64) for half in halves)
+        return builder.bitcast(builder.or_(low, builder.shl(high, I64(32))), value.type)
+    butterfly, reply = I32(3), ir.LiteralStructType([I32, ir.IntType(1)])
+    arguments = WHOLE_WARP, butterfly, builder.bitcast(value, I32), I32(distance), I32(WARP - 1)
+    answer = call_llvm(builder, "llvm.nvvm.shfl.sync.i32", reply, *arguments)
+    return builder.bitcast(builder.extract_value(answer, 0), value.type)

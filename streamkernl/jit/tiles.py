@@ -1,0 +1,246 @@
+"""The products of `products`, for a processor: a tile of sums at a time, held in vector registers.
+
+Tiles come in several shapes, to fit any size. They are generated, since Numba would take seconds over them.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from streamkernl.jit import processor
+from streamkernl.jit.compiler import define_once
+from streamkernl.jit.pack import Expression, Pack
+from streamkernl.jit.primitives import I32, I64, Meaning, call_llvm, constant, shuffle, splat
+from streamkernl.jit.storage import WIDTH
+from streamkernl.jit.views import Parts, View, load, store
+
+CHAINS = 8  # independent sums that keep two fused multiply-add units busy
+DEPTH = 96  # terms of an outer product a pass, so that a tile's operands stay in the nearest cache
+
+
+class Grid(NamedTuple):
+    """Memory with two axes."""
+
+    data: Any
+    down: Any
+    across: Any
+
+    def moved(self, builder: Any, row: Any, column: Any) -> "Grid":
+        row, column = (I64(index) if isinstance(index, int) else index for index in (row, column))
+        offset = builder.add(builder.mul(row, self.down), builder.mul(column, self.across))
+        return self._replace(data=builder.gep(self.data, [offset]))
+
+
+class Product:
+    """Writes the code for out[r, c] = sum over t of left[r, t] * right[c, t]."""
+
+    def __init__(self, builder: Any, pack: Pack, arguments: list[Any]) -> None:
+        self.builder, self.pack = builder, pack
+        self.out, self.left, self.right = (Grid(*arguments[k : k + 3]) for k in (0, 3, 6))
+        self.rows, self.columns, self.terms, self.add, self.backwards = arguments[9:]
+        self.budget = max(1, processor.register_bytes() // (2 * WIDTH * pack.bits // 8))
+
+    def cover(self, count: Any, sizes: list[int], body: Callable[[Any, int], None], backwards: Any = None) -> None:
+        """Cut range(count) into runs of the given falling sizes, which end in 1."""
+        builder, start = self.builder, I64(0)
+        for size in sizes:
+            runs = builder.udiv(builder.sub(count, start), I64(size))
+            with cgutils.for_range(builder, runs) as loop:
+                index = loop.index
+                if backwards is not None and size == sizes[0]:
+                    index = builder.select(backwards, builder.sub(builder.sub(runs, I64(1)), index), index)
+                body(builder.add(start, builder.mul(index, I64(size))), size)
+            start = builder.add(start, builder.mul(runs, I64(size)))
+
+    def sums(self, row: Any, column: Any, height: int, width: int, spread: bool) -> list[list[Any]]:
+        """One tile's packs of sums. With `spread`, each item of `left` is a scalar for all lanes."""
+        builder, vector = self.builder, self.pack.llvm
+        chains = max(1, min(min(CHAINS, self.budget) // (height * width), 4))
+        slots = [
+            [
+                [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in range(chains)]
+                for _ in range(width)
+            ]
+            for _ in range(height)
+        ]
+        left, right = self.left.moved(builder, row, 0), self.right.moved(builder, column, 0)
+
+        def add_terms(first: Any, count: int) -> None:
+            here_left, here_right = left.moved(builder, 0, first), right.moved(builder, 0, first)
+            for chain in range(count):
+                factors = [load(builder, here_right.moved(builder, c, chain).data, vector) for c in range(width)]
+                for r in range(height):
+                    item = load(
+                        builder, here_left.moved(builder, r, chain).data, self.pack.element if spread else vector
+                    )
+                    factor = Expression(builder, self.pack, splat(builder, item, WIDTH) if spread else item)
+                    for c in range(width):
+                        slot = slots[r][c][chain]
+                        builder.store((factor * factors[c] + builder.load(slot)).value, slot)
+
+        self.cover(self.terms, sorted({chains, 1}, reverse=True), add_terms)
+        return [[self.folded([builder.load(slot) for slot in cell]) for cell in line] for line in slots]
+
+    def folded(self, values: list[Any]) -> Any:
+        if len(values) == 1:
+            return values[0]
+        return self.builder.fadd(self.folded(values[::2]), self.folded(values[1::2]))
+
+    def put(self, pointers: list[Any], values: list[Any]) -> None:
+        builder = self.builder
+        with builder.if_else(self.add) as (adding, setting):
+            with adding:
+                for pointer, value in zip(pointers, values, strict=True):
+                    store(builder, pointer, builder.fadd(value, load(builder, pointer, value.type)))
+            with setting:
+                for pointer, value in zip(pointers, values, strict=True):
+                    store(builder, pointer, value)
+
+    def spread(self) -> None:
+        """`left` holds scalars; `right` and `out` hold packs."""
+        builder = self.builder
+
+        def tile(row: Any, column: Any, height: int, width: int) -> None:
+            corner, sums = self.out.moved(builder, row, column), self.sums(row, column, height, width, True)
+            places = [(r, c) for r in range(height) for c in range(width)]
+            self.put([corner.moved(builder, r, c).data for r, c in places], [sums[r][c] for r, c in places])
+
+        def strip(column: Any, width: int) -> None:
+            heights = sorted({min(4, max(1, self.budget // width)), 1}, reverse=True)
+            self.cover(self.rows, heights, lambda row, height: tile(row, column, height, width))
+
+        widest = 4 if self.budget >= 16 else min(2, self.budget)
+        self.cover(self.columns, list(range(widest, 0, -1)), strip, self.backwards)
+
+    def dots(self) -> None:
+        """`left` and `right` hold packs, whose lanes are summed too; `out` holds scalars."""
+        builder = self.builder
+
+        def tile(row: Any, column: Any, height: int, width: int) -> None:
+            totals = self.lane_totals([cell for line in self.sums(row, column, height, width, False) for cell in line])
+            pointers = [self.out.moved(builder, row, column).moved(builder, r, 0).data for r in range(height)]
+            lines = [shuffle(builder, totals, totals, range(r * width, (r + 1) * width)) for r in range(height)]
+            self.put(pointers, lines)
+
+        def strip(row: Any, height: int) -> None:
+            widths = sorted({self.budget // height, min(4, self.budget // height), 1}, reverse=True)
+            self.cover(self.columns, widths, lambda column, width: tile(row, column, height, width), self.backwards)
+
+        self.cover(self.rows, sorted({min(4, self.budget), 1}, reverse=True), strip)
+
+    def lane_totals(self, packs: list[Any]) -> Any:
+        """A vector of each pack's sum. Pairs of packs are folded together, to share the shuffles."""
+        builder, wanted = self.builder, len(packs)
+        run = WIDTH  # lanes that still belong to one sum
+        while run := run // 2:
+            pairs = [packs[k : k + 2] for k in range(0, len(packs), 2)]
+            lanes = packs[0].type.count * len(pairs[0])
+            low = [lane for lane in range(lanes) if lane // run % 2 == 0]
+            high = [lane + run for lane in low]
+            packs = [builder.fadd(*(shuffle(builder, p[0], p[-1], half) for half in (low, high))) for p in pairs]
+        assert packs[0].type.count == wanted
+        return packs[0]
+
+
+def _run(context: Any, builder: Any, view: View, form: str, *arguments: Any) -> None:
+    """Call the one copy of this form of product."""
+    values = [value for argument in arguments for value in (argument if isinstance(argument, Grid) else [argument])]
+    pack = Pack(view.item.bits, WIDTH)
+
+    def write(inner: Any, parameters: list[Any]) -> None:
+        # Strides that are constant here stay constant there, and so out of the inner loops' registers.
+        known = [v if isinstance(v, ir.Constant) else p for v, p in zip(values, parameters, strict=True)]
+        getattr(Product(inner, pack, known), form)()
+
+    shape = "_".join(str(value.constant) if isinstance(value, ir.Constant) else "x" for value in values)
+    name = f"streamkernl_{form}{pack.bits}_{shape}"
+    builder.call(define_once(context, builder, name, [value.type for value in values], write), values)
+
+
+def _pack_count(builder: Any, panels: Parts) -> Any:
+    """Blocks lie end to end, in panels and in the cubes that go with them."""
+    return builder.mul(panels.shape[0], builder.udiv(builder.add(panels.shape[1], I64(WIDTH - 1)), I64(WIDTH)))
+
+
+def _panel_stride(builder: Any, panels: Parts) -> Any:
+    return builder.mul(panels.strides[1], I64(WIDTH))
+
+
+def _flags(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    # `or_` hides a constant flag, so that all callers share one routine.
+    flags = (context.cast(builder, value, kind, types.boolean) for kind, value in zip(kinds, values, strict=True))
+    return [builder.or_(flag, flag) for flag in flags]
+
+
+def multiply(*kinds: Any) -> Meaning:
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        out, weights, right = (Parts.of(builder, value) for value in values[:3])
+        grids = (
+            Grid(out.data, out.strides[0], I64(WIDTH)),
+            Grid(right.data, right.strides[0], I64(1)),
+            Grid(weights.data, _panel_stride(builder, weights), I64(WIDTH)),
+        )
+        counts = right.shape[0], _pack_count(builder, weights), weights.shape[2]
+        _run(context, builder, kinds[0], "spread", *grids, *counts, *_flags(context, builder, kinds[3:], values[3:]))
+
+    return types.none, emit
+
+
+def multiply_transposed(*kinds: Any) -> Meaning:
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        out, weights, left = (Parts.of(builder, value) for value in values[:3])
+        grids = (
+            Grid(out.data, out.strides[0], I64(1)),
+            Grid(left.data, left.strides[0], I64(WIDTH)),
+            Grid(weights.data, I64(WIDTH), _panel_stride(builder, weights)),
+        )
+        counts = left.shape[0], weights.shape[2], _pack_count(builder, weights)
+        _run(context, builder, kinds[0], "dots", *grids, *counts, *_flags(context, builder, kinds[3:], values[3:]))
+
+    return types.none, emit
+
+
+def add_outer(*kinds: Any) -> Meaning:
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        out, left, right = (Parts.of(builder, value) for value in values)
+        with _chunks(builder, left.shape[0], DEPTH) as (first, count):
+            grids = (
+                Grid(out.data, I64(WIDTH), _panel_stride(builder, out)),
+                Grid(right.data, I64(1), right.strides[0]).moved(builder, 0, first),
+                Grid(left.data, I64(WIDTH), left.strides[0]).moved(builder, 0, first),
+            )
+            counts = out.shape[2], _pack_count(builder, out), count
+            _run(context, builder, kinds[0], "spread", *grids, *counts, cgutils.true_bit, cgutils.false_bit)
+
+    return types.none, emit
+
+
+def copy(target: Any, source: Any) -> Meaning:
+    pack = Pack(target.item.bits, WIDTH)
+
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        to, origin = (Parts.of(builder, value) for value in values)
+        suffix, numbers = (f"v{WIDTH}f{pack.bits}.p0", ir.Constant(ir.VectorType(I32, WIDTH), list(range(WIDTH))))
+        with _chunks(builder, to.shape[0], WIDTH) as (first, count):
+            here, there = (builder.gep(view.data, [first]) for view in (origin, to))
+            with builder.if_else(builder.icmp_signed("==", count, I64(WIDTH))) as (whole, part):
+                with whole:
+                    store(builder, there, load(builder, here, pack.llvm))
+                with part:
+                    mask = builder.icmp_signed("<", numbers, splat(builder, builder.trunc(count, I32), WIDTH))
+                    blank = constant(pack.llvm, 0.0)
+                    value = call_llvm(builder, f"llvm.masked.load.{suffix}", pack.llvm, here, I32(4), mask, blank)
+                    call_llvm(builder, f"llvm.masked.store.{suffix}", ir.VoidType(), value, there, I32(4), mask)
+
+    return (types.none, emit) if target.item == source.item else None
+
+
+@contextmanager
+def _chunks(builder: Any, count: Any, size: int) -> Iterator[tuple[Any, Any]]:
+    with cgutils.for_range_slice(builder, I64(0), count, I64(size)) as (first, _):
+        left = builder.sub(count, first)
+        yield first, builder.select(builder.icmp_signed("<", left, I64(size)), left, I64(size))
