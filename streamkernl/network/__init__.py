@@ -1,0 +1,1 @@
+"""Layers, the readout, losses and optimizers: all that a rule works on."""

@@ -1,0 +1,184 @@
+"""One update for SGD, RMSprop and Adam, and the guards that keep the weights finite.
+
+    mean   = mean_decay * mean + gradient
+    square = square_decay * square + gradient^2
+    value  = shrink * value - step * mean / sqrt(square + floor)
+
+The usual factors of (1 - decay) are folded into `step` and `floor`, once an update rather than once a weight.
+The gradient's norm, or a bound on it, is known before any weight moves. So a bad update is refused whole,
+and the inner loop needs no check.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streamkernl.jit import (
+    Panels,
+    Real,
+    Record,
+    Scratch,
+    Setting,
+    Size,
+    kernel,
+    lanes,
+    rough_rsqrt,
+    sqrt,
+    subroutine,
+    total,
+)
+from streamkernl.network.optimizers import Optimizer
+from streamkernl.network.parameter import Parameter, span
+
+SPIKE = 100.0  # a gradient this many times the usual norm, or 1 if that is more, is taken for an outlier
+USUAL_RATE = 1e-3  # how fast the usual norm follows
+UNIT = 2.0**-32  # gradients are scaled by this before squaring, so that float32 holds the sum
+LARGEST_NORM = 1e17  # beyond this, `square` could overflow
+LARGEST_MOVE = 1e24  # this is lost in rounding long before a weight could overflow
+
+
+class Descent(Record):
+    """An optimizer at work on some parameters."""
+
+    parameters: Scratch[list[Parameter]]
+    rate: Setting
+    decay: Setting
+    clip: Setting
+    spike: Setting
+    weight_decay: Setting
+    mean_decay: Setting
+    square_decay: Setting
+    epsilon: Setting
+    keeps_mean: Size
+    keeps_square: Size
+    unbiased: Size
+    updates: int
+    mean_weight: Real  # the sum of mean_decay^k so far
+    square_weight: Real
+    usual_square: Real  # the running mean square of the gradient's norm
+    step: Scratch[Real]
+    floor: Scratch[Real]
+    shrink: Scratch[Real]
+    diverged: Scratch[int]
+
+    def __init__(self, optimizer: Optimizer, parameters: list[Parameter]) -> None:
+        real, moments = parameters[0].real, optimizer.moments()
+        largest = float(np.finfo(real.name).max)
+        super().__init__(
+            real,
+            parameters=parameters,
+            rate=min(optimizer.rate, largest),
+            decay=min(optimizer.decay, largest),
+            clip=math.inf if optimizer.clip is None else min(optimizer.clip, largest),
+            spike=SPIKE,
+            weight_decay=optimizer.weight_decay,
+            mean_decay=moments.mean_decay or 0,
+            square_decay=moments.square_decay or 0,
+            epsilon=moments.epsilon,
+            keeps_mean=moments.mean_decay is not None,
+            keeps_square=moments.square_decay is not None,
+            unbiased=moments.unbiased,
+        )
+        for parameter in parameters:
+            if self.keeps_mean:
+                parameter.mean = Panels.zeros(real, *parameter.value.shape)
+            if self.keeps_square:
+                parameter.square = Panels.zeros(real, *parameter.value.shape)
+
+    def is_sound(self) -> bool:
+        return self.updates >= 0 and all(0 <= sum_ < math.inf for sum_ in (self.mean_weight, self.square_weight))
+
+
+@kernel
+def energy_of(gradient: Any) -> Any:
+    """A term of the sum that `norm_from` turns into a norm."""
+    small = gradient * UNIT
+    return small * small
+
+
+@kernel
+def norm_from(energy: Any) -> Any:
+    return sqrt(energy) * (1 / UNIT)
+
+
+@subroutine
+def begin_update(descent: Descent, norm: Any) -> Any:
+    """Returns the factor for a gradient of this norm, unless it sets `diverged` to forbid the update."""
+    limit = descent.spike * sqrt(max(descent.usual_square, 1.0))
+    # The wilder an outlier, the less of it is kept. A lasting change of scale soon raises the limit.
+    scale = (limit / norm) * (limit / norm) if norm > limit else 1.0
+    if scale * norm > descent.clip:
+        scale = descent.clip / norm
+    rate = descent.rate / (1 + descent.decay * sqrt(descent.rate * 0 + (descent.updates + 1)))
+    if not (
+        norm < LARGEST_NORM / UNIT and scale * norm < LARGEST_NORM and rate * max(scale * norm, 1.0) < LARGEST_MOVE
+    ):
+        descent.diverged = 1
+        return 0.0
+    seen = min(min(norm, limit), LARGEST_NORM)
+    descent.usual_square += USUAL_RATE * (seen * seen - descent.usual_square)
+    descent.updates += 1
+    descent.mean_weight = descent.mean_decay * descent.mean_weight + 1
+    descent.square_weight = descent.square_decay * descent.square_weight + 1
+    descent.shrink = 1 - rate * descent.weight_decay
+    if descent.keeps_square:
+        weight = descent.square_weight if descent.unbiased else 1 / (1 - descent.square_decay)
+        descent.floor = descent.epsilon * descent.epsilon * weight
+        rate *= sqrt(weight) / descent.mean_weight
+    descent.step = rate
+    return scale
+
+
+@kernel
+def descend(descent: Descent, parameter: Parameter, block: int, j: Any, k: int, gradient: Any) -> Any:
+    """Step one pack of weights, after `begin_update`, and return their new values."""
+    direction = gradient
+    if descent.keeps_mean:
+        direction = descent.mean_decay * parameter.mean[block, j, k] + gradient
+        parameter.mean[block, j, k] = direction
+    if descent.keeps_square:
+        square = descent.square_decay * parameter.square[block, j, k] + gradient * gradient
+        parameter.square[block, j, k] = square
+        direction *= rough_rsqrt(square + descent.floor)
+    shrink = 1.0 if k == parameter.bias_column else descent.shrink
+    value = shrink * parameter.value[block, j, k] - descent.step * direction
+    parameter.value[block, j, k] = value
+    return value
+
+
+@subroutine
+def gradient_energy(parameter: Parameter) -> Any:
+    blocks, rows, _ = parameter.value.shape
+    energy, other = 0.0, 0.0  # two sums take turns, so that neither waits for its last term
+    for block in range(blocks):
+        first, stop = span(parameter, block)
+        for j in lanes(rows):
+            for k in range(first, stop):
+                energy, other = other + energy_of(parameter.gradient[block, j, k]), energy
+    return total(energy + other)
+
+
+@subroutine
+def spend_gradient(descent: Descent, parameter: Parameter, scale: Any) -> None:
+    """Step by the stored gradient, unless the update was forbidden, and clear it."""
+    blocks, rows, _ = parameter.value.shape
+    for block in range(blocks):
+        first, stop = span(parameter, block)
+        for j in lanes(rows):
+            for k in range(first, stop):
+                if not descent.diverged:
+                    descend(descent, parameter, block, j, k, scale * parameter.gradient[block, j, k])
+                parameter.gradient[block, j, k] = 0.0
+
+
+@subroutine
+def update(descent: Descent, terms: int) -> int:
+    """A whole update from stored gradients, each a sum of so many terms. Returns whether it diverged."""
+    energy = 0.0
+    for index in range(len(descent.parameters)):
+        energy += gradient_energy(descent.parameters[index])
+    scale = begin_update(descent, norm_from(energy) / terms) / terms
+    for index in range(len(descent.parameters)):
+        spend_gradient(descent, descent.parameters[index], scale)
+    return descent.diverged

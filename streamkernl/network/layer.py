@@ -1,0 +1,97 @@
+"""One recurrent layer, forward. Its gates see the vector [h, 1, x]."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streamkernl.cells import Cell
+from streamkernl.jit import Cube, Indices, Matrix, Record, Scratch, Size, copy, each, kernel, lanes, multiply, zeros
+from streamkernl.network.parameter import Parameter
+from streamkernl.network.tape import Tape, activate
+
+
+class Layer(Record):
+    units: Size
+    takes_symbols: Size
+    drives: Scratch[Indices]  # [gate]: the variable that it acts on
+    weights: Parameter  # [gate, unit, column]
+    tape: Tape
+    seen: Matrix  # [slot, column]: what the gates saw
+    symbol: Indices  # [slot]: the column of the symbol that came
+    ahead: Cube  # [1, gate, unit]: the next tick's sums over [h, 1], if a rule has `primed` them
+    primed: int
+    delta: Scratch[Cube]  # [slot, 1, unit]: the loss's derivative by h, through what lies above
+    blame: Scratch[Cube]  # [episode, variable, unit]: its derivative by the state, on the way back
+    credit: Scratch[Cube]  # [slot, gate, unit]: its derivative by each weighted sum
+
+    def __init__(self, real: DTypeLike, cell: Cell, inputs: int, symbols: bool, slots: int, episodes: int) -> None:
+        gates, units, columns = len(cell.gates), cell.units, cell.units + 1 + inputs
+        spans = [(0 if gate.sees_state else units, columns if gate.sees_input else units + 1) for gate in cell.gates]
+        super().__init__(
+            real,
+            units=units,
+            takes_symbols=symbols,
+            drives=np.array([cell.variables.index(gate.drives) for gate in cell.gates], np.int64),
+            weights=Parameter(real, (gates, units, columns), spans, bias_column=units),
+            tape=Tape(real, cell, slots, episodes),
+            seen=zeros(real, slots, columns),
+            symbol=np.full(slots, units + 1, np.int64),
+            ahead=zeros(real, 1, gates, units),
+            delta=zeros(real, slots, 1, units),
+            blame=zeros(real, episodes, len(cell.variables), units),
+            credit=zeros(real, slots, gates, units),
+        )
+        self.cell = cell
+        self.seen[:, units] = 1
+        if symbols:
+            self.weights.live = units + 1
+
+    def initialise(self, rng: np.random.Generator) -> None:
+        cell, inputs = self.cell, self.seen.shape[1] - self.units - 1
+        parts = (cell.initial_recurrent(rng), cell.initial_bias(rng)[..., None], cell.initial_input(rng, inputs))
+        self.weights.value[...] = np.concatenate(parts, axis=2) * self.weights.present()
+
+    def is_sound(self) -> bool:
+        return bool(((self.units < self.symbol) & (self.symbol < self.seen.shape[1])).all())
+
+
+@kernel
+def present(layer: Layer, slot: int, x: Any) -> None:
+    """Give the layer its input for a slot: a row of numbers, or a row that holds a symbol's index."""
+    if layer.takes_symbols:
+        column = layer.units + 1 + int(x[0])
+        for _ in each(1):  # by one thread
+            layer.seen[slot, layer.symbol[slot]] = 0.0
+            layer.seen[slot, column] = 1.0
+            layer.symbol[slot] = column
+    else:
+        copy(layer.seen[slot, layer.units + 1 :], x)
+
+
+@kernel
+def admit_symbol(layer: Layer, slot: int) -> None:
+    """Let the weights of this slot's symbol learn from now on."""
+    if layer.symbol[slot] >= layer.weights.live:
+        layer.weights.live = layer.symbol[slot] + 1
+
+
+@kernel
+def advance_layer(layer: Layer, before: int, slot: int, episodes: int, primed: Any) -> None:
+    """net = W [h, 1, x], and then the cell."""
+    tape, weights, units = layer.tape, layer.weights.value, layer.units
+    for e in range(episodes):
+        copy(layer.seen[slot + e, :units], tape.state[before + e, 0])
+    if primed:
+        for gate in range(len(layer.drives)):
+            for j in lanes(units):
+                tape.net[0, gate, j] = layer.ahead[0, gate, j]
+    first = units + 1 if primed else 0
+    stop = units + 1 if layer.takes_symbols else weights.shape[2]
+    multiply(tape.net, weights[:, :, first:stop], layer.seen[slot : slot + episodes, first:stop], primed, slot & 1)
+    if layer.takes_symbols:
+        for e in range(episodes):
+            for gate in range(len(layer.drives)):
+                for j in lanes(units):
+                    tape.net[e, gate, j] += weights[gate, j, layer.symbol[slot + e]]
+    activate(tape, before, slot, episodes)

@@ -1,0 +1,88 @@
+"""A stack of layers, its readout and its optimizer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streamkernl.cells import Cell
+from streamkernl.jit import Record, Size, kernel, subroutine
+from streamkernl.network.descent import Descent
+from streamkernl.network.layer import Layer, advance_layer, present
+from streamkernl.network.optimizers import Optimizer
+from streamkernl.network.readout import Readout
+
+
+class Network(Record):
+    """Its tapes hold `depth` ticks and one spare, for each of the episodes that run side by side.
+
+    A stream goes round the slots as a ring, and predicts without learning in the spare one. A batch fills
+    them in order, and starts from the spare one, which it never writes.
+    """
+
+    layers: list[Layer]
+    readout: Readout
+    descent: Descent
+    depth: Size
+    latest: int  # the slot of the stream's present state
+
+    def __init__(
+        self,
+        real: DTypeLike,
+        cells: Sequence[Cell],
+        inputs: int,
+        outputs: int,
+        symbols: bool,
+        loss: str,
+        optimizer: Optimizer,
+        depth: int,
+        episodes: int | None,
+    ) -> None:
+        side_by_side, layers = episodes or 1, []
+        for cell in cells:
+            layers.append(Layer(real, cell, inputs, symbols, (depth + 1) * side_by_side, side_by_side))
+            inputs, symbols = cell.units, False
+        readout = Readout(real, inputs, outputs, loss, episodes or depth + 1, side_by_side)
+        descent = Descent(optimizer, [*(layer.weights for layer in layers), readout.weights, readout.bias])
+        super().__init__(real, layers=layers, readout=readout, descent=descent, depth=depth, latest=depth - 1)
+
+    def initialise(self, rng: np.random.Generator) -> None:
+        for part in (*self.layers, self.readout):
+            part.initialise(rng)  # type: ignore[attr-defined]
+
+    def clear(self) -> None:
+        self.latest = self.depth - 1
+        self.readout.error[:] = 0
+        for layer in self.layers:
+            layer.primed = 0
+            layer.tape.state[self.latest] = 0
+
+    def clear_spare(self) -> None:
+        """Wipe what predictions have left, so that they do not show in a checkpoint."""
+        self.readout.error[self.depth] = 0
+        for layer in self.layers:
+            tape = layer.tape
+            for array in (layer.seen, tape.state, tape.slope, tape.carry, tape.exposure):
+                array[self.depth] = 0
+            layer.seen[self.depth, layer.units] = 1
+            layer.symbol[self.depth] = layer.units + 1
+
+    def is_sound(self) -> bool:
+        return 0 <= self.latest < self.depth
+
+
+@kernel
+def top_layer(network: Network) -> Any:
+    return network.layers[len(network.layers) - 1]
+
+
+@subroutine
+def forward(network: Network, before: int, slot: int, episodes: int) -> None:
+    """One tick of every layer, once the first has been presented with its input."""
+    for index in range(len(network.layers)):
+        layer = network.layers[index]
+        if index:
+            for e in range(episodes):
+                present(layer, slot + e, network.layers[index - 1].tape.state[slot + e, 0])
+        advance_layer(layer, before, slot, episodes, layer.primed != 0 and before == network.latest)

@@ -1,0 +1,77 @@
+"""The linear readout of the top layer. Under every rule it learns by its exact gradient."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streamkernl.cells.cell import xavier
+from streamkernl.jit import (
+    Cube,
+    Matrix,
+    Record,
+    Scratch,
+    Size,
+    add_outer,
+    kernel,
+    lanes,
+    multiply,
+    multiply_transposed,
+    total,
+    zeros,
+)
+from streamkernl.network.layer import Layer
+from streamkernl.network.losses import LOSSES, link
+from streamkernl.network.parameter import Parameter
+
+
+class Readout(Record):
+    loss: Size
+    weights: Parameter  # [1, unit, output]: lanes run over units, since outputs are often few
+    bias: Parameter  # [1, output, 1]
+    sums: Scratch[Matrix]  # [episode, output]
+    prediction: Scratch[Matrix]  # [episode, output]
+    error: Cube  # [row, 1, output]: the loss's derivative by the sums, for each tick that awaits an update
+
+    def __init__(self, real: DTypeLike, units: int, outputs: int, loss: str, rows: int, episodes: int) -> None:
+        super().__init__(
+            real,
+            loss=LOSSES[loss],
+            weights=Parameter(real, (1, units, outputs)),
+            bias=Parameter(real, (1, outputs, 1), bias_column=0),
+            sums=zeros(real, episodes, outputs),
+            prediction=zeros(real, episodes, outputs),
+            error=zeros(real, rows, 1, outputs),
+        )
+
+    def initialise(self, rng: np.random.Generator) -> None:
+        self.weights.value[...] = xavier(rng, *self.weights.value.shape)
+
+
+@kernel
+def read_out(readout: Readout, top: Layer, slot: int, episodes: int) -> Any:
+    """Predict from these slots. Returns whether all was finite."""
+    sums, poison = readout.sums, 0.0
+    multiply_transposed(sums, readout.weights.value, top.tape.state[slot : slot + episodes], False, slot & 1)
+    for e in range(episodes):
+        for j in lanes(sums.shape[1]):
+            sums[e, j] += readout.bias.value[0, j, 0]
+            poison += 0 * sums[e, j]
+        link(readout.loss, sums[e], readout.prediction[e])
+    return total(poison) == 0
+
+
+@kernel
+def readout_gradient(readout: Readout, top: Layer, row: int, slot: int, count: int) -> None:
+    """Add the gradient from `count` errors, which start at `row` and belong to the slots from `slot` on."""
+    error = readout.error[row : row + count]
+    add_outer(readout.weights.gradient, top.tape.state[slot : slot + count], error[:, 0])
+    for m in range(count):
+        for j in lanes(error.shape[2]):
+            readout.bias.gradient[0, j, 0] += error[m, 0, j]
+
+
+@kernel
+def feed_back(readout: Readout, weights: Parameter, layer: Layer, row: int, slot: int, count: int) -> None:
+    """delta = weights * error"""
+    multiply(layer.delta[slot:], weights.value, readout.error[row : row + count, 0], False, False)

@@ -1,0 +1,83 @@
+"""Runs a cell's step over a layer, and records what it gives.
+
+The step is compiled on its own and called by address. So a rule is compiled once for all cells, and a stack
+can mix them.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streamkernl.cells import Cell
+from streamkernl.cells.cell import Step
+from streamkernl.jit import Cube, Record, Scratch, Size, call, entry, kernel, lanes, where, zeros
+from streamkernl.jit.compiler import replaceable
+
+
+class Tape(Record):
+    """A slot holds one tick of one episode. `Cell.step` defines the derivatives."""
+
+    routine: Size  # names the cell's step: on a processor, by its address
+    units: Size
+    net: Scratch[Cube]  # [episode, gate, unit]
+    state: Cube  # [slot, variable, unit], after the slot's tick
+    slope: Cube  # [slot, gate, unit]
+    carry: Cube  # [slot, variable, unit]; a rule may replace it with the decay of its traces
+    exposure: Cube  # [slot, variable, unit]
+
+    def __init__(self, real: DTypeLike, cell: Cell, slots: int, episodes: int) -> None:
+        gates, variables, units = len(cell.gates), len(cell.variables), cell.units
+        super().__init__(
+            real,
+            units=units,
+            net=zeros(real, episodes, gates, units),
+            state=zeros(real, slots, variables, units),
+            slope=zeros(real, slots, gates, units),
+            carry=zeros(real, slots, variables, units),
+            exposure=zeros(real, slots, variables, units),
+        )
+        self.cell_step = cell.chosen_step()
+        _check_step(self.cell_step, gates, variables)
+
+    def link(self) -> None:
+        self.routine = entry(activation(self.cell_step), self, int, int, int, variant=self.cell_step).address
+
+
+@cache
+def _check_step(step: Step, gates: int, variables: int) -> None:
+    """Compiled code would write a tuple of the wrong length out of bounds."""
+    lengths = [len(part) for part in step(np.zeros(gates), np.zeros(variables))]
+    wanted = [variables, gates, variables, variables]
+    if lengths != wanted:
+        raise ValueError(f"{step.__qualname__} must return four tuples of lengths {wanted}, not {lengths}")
+
+
+@cache
+def activation(step: Step) -> Callable[..., int]:
+    kernel(step)
+
+    def run_cell(tape: Tape, before: int, slot: int, episodes: int) -> int:
+        for e in range(episodes):
+            for j in lanes(tape.units):
+                state, slopes, carries, exposures = step(tape.net[e, :, j], tape.state[before + e, :, j])
+                tape.state[slot + e, :, j] = state
+                tape.state[slot + e, 0, j] = where(j < tape.units, state[0], 0.0)  # the padding stays silent
+                tape.slope[slot + e, :, j] = slopes
+                tape.carry[slot + e, :, j] = carries
+                tape.exposure[slot + e, :, j] = exposures
+        return 0
+
+    return run_cell
+
+
+def _by_address(tape: Tape, before: int, slot: int, episodes: int) -> None:
+    call(tape.routine, tape, before, slot, episodes)
+
+
+@replaceable(on_processor=_by_address)
+def activate(tape: Any, before: int, slot: int, episodes: int) -> None:
+    """Fill the slots from `slot` on, given `net` and the states from `before` on."""
+    activation(tape.cell_step)(tape, before, slot, episodes)

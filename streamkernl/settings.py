@@ -1,0 +1,65 @@
+"""Settings are immutable values that check themselves, and that a checkpoint can hold as JSON."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+import numpy as np
+
+
+class Settings:
+    """The base of cells, rules and optimizers, each of which is a frozen dataclass."""
+
+    _known: ClassVar[dict[str, type["Settings"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Settings._known[_label(cls)] = cls
+
+
+def _label(cls: type) -> str:
+    return cls.__name__ if cls.__module__.startswith("streamkernl.") else f"{cls.__module__}.{cls.__qualname__}"
+
+
+def encode(value: Any) -> Any:
+    """The `default` hook of `json.dumps`."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Settings) and dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {"class": _label(type(value)), **fields}
+    raise TypeError(f"a checkpoint cannot hold the setting {value!r}")
+
+
+def decode(fields: dict[str, Any]) -> Any:
+    """The `object_hook` of `json.loads`. It imports nothing: a class must already be defined."""
+    if "class" not in fields:
+        return fields
+    label = fields.pop("class")
+    if label not in Settings._known:
+        raise ValueError(f"it needs the class {label}; if that is your own, import it first")
+    return Settings._known[label](**fields)
+
+
+def check_whole(name: str, value: Any, low: int, high: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+        raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+
+
+def check_number(name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False) -> None:
+    """`value` must be finite, at least `low` or `above` it, and below `high`."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and (low < value if above else low <= value) and value < high):
+        limit = "" if high == math.inf else f" and below {high:g}"
+        raise ValueError(f"{name} must be a number {'above' if above else 'of at least'} {low:g}{limit}, not {value!r}")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in list(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_kind(name: str, value: Any, kind: type, example: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be something like {example}, not {value!r}")
