@@ -1,0 +1,1 @@
+"""Ticks and batches, put together from a network and a rule."""

@@ -1,0 +1,42 @@
+"""The gradient of some episodes that run side by side, so that they share each load of the weights."""
+
+from streamkernl.engine.intake import Feed
+from streamkernl.engine.machine import Machine
+from streamkernl.engine.online import DIVERGED
+from streamkernl.jit import copy, flush_denormals, next_key, restore_denormals
+from streamkernl.network.descent import Descent, update
+from streamkernl.network.layer import present
+from streamkernl.network.losses import score
+from streamkernl.network.network import forward, top_layer
+from streamkernl.network.readout import read_out, readout_gradient
+from streamkernl.rules.rule import sweep, watch
+
+
+def add_gradient(machine: Machine, feed: Feed, first: int, episodes: int, key: int) -> int:
+    """Run the episodes from `first` on, each from a cleared state, and add up their gradients."""
+    mode = flush_denormals()
+    network, readout, ticks = machine.network, machine.network.readout, feed.inputs.shape[1]
+    slot = network.depth * len(readout.sums)
+    for tick in range(ticks):
+        before, slot = slot, tick * episodes
+        for e in range(episodes):
+            present(network.layers[0], slot + e, feed.inputs[first + e, tick])
+        forward(network, before, slot, episodes)
+        watch(machine.rule, network, slot, episodes, next_key(key, tick))
+    finite = read_out(readout, top_layer(network), slot, episodes)
+    for e in range(episodes):
+        copy(feed.predictions[first + e, 0], readout.prediction[e])
+        copy(machine.intake.y, feed.targets[first + e, 0])
+        loss = score(readout.loss, readout.sums[e], readout.prediction[e], machine.intake.y, readout.error[e, 0])
+        feed.losses[first + e, 0] = loss
+    readout_gradient(readout, top_layer(network), 0, slot, episodes)
+    sweep(machine.rule, network, ticks, episodes)
+    restore_denormals(mode)
+    return 0 if finite else DIVERGED
+
+
+def apply_gradient(descent: Descent, episodes: int) -> int:
+    mode = flush_denormals()
+    diverged = update(descent, episodes)
+    restore_denormals(mode)
+    return DIVERGED if diverged else 0

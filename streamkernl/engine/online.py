@@ -1,0 +1,93 @@
+"""One tick, and the loop over ticks.
+
+Every way of running a stream goes through the one compiled `serve`, which is why they all give the same bits.
+"""
+
+import math
+from typing import Any
+
+from streamkernl.engine.intake import Feed, accept_input, accept_target
+from streamkernl.engine.machine import Machine
+from streamkernl.jit import copy, flush_denormals, kernel, next_key, restore_denormals
+from streamkernl.network.layer import admit_symbol, present
+from streamkernl.network.losses import score
+from streamkernl.network.network import forward, top_layer
+from streamkernl.network.readout import read_out
+from streamkernl.rules.rule import finish, learn
+
+LEARN, PREDICT, CONTINUE, FINISH = range(4)  # what `serve` can do
+DIVERGED, REFUSED = -1, -2
+
+
+@kernel
+def next_slot(machine: Machine) -> int:
+    network = machine.network
+    return network.latest + 1 if network.latest + 1 < network.depth else 0
+
+
+@kernel
+def predict_into(machine: Machine, before: int, slot: int) -> Any:
+    """Run the row in the intake from the state in slot `before`. Returns whether the prediction is finite."""
+    network = machine.network
+    present(network.layers[0], slot, machine.intake.x)
+    forward(network, before, slot, 1)
+    return read_out(network.readout, top_layer(network), slot, 1)
+
+
+@kernel
+def loss_at(machine: Machine, slot: int) -> Any:
+    """Score the prediction that was just made into `slot` against the target in the intake."""
+    readout = machine.network.readout
+    return score(readout.loss, readout.sums[0], readout.prediction[0], machine.intake.y, readout.error[slot, 0])
+
+
+@kernel
+def complete_tick(machine: Machine, slot: int, loss: Any) -> Any:
+    """Make `slot` the present, and let the rule learn. Returns whether all stayed finite."""
+    network = machine.network
+    if loss == math.inf:
+        return False
+    admit_symbol(network.layers[0], slot)
+    network.latest = slot
+    # The key's last bit alternates, for passes that turn round on every tick.
+    learn(machine.rule, network, loss == loss, next_key(machine.key, machine.t) & -2 | machine.t & 1)
+    if network.descent.diverged:
+        return False
+    machine.t += 1
+    return True
+
+
+@kernel
+def run_rows(machine: Machine, feed: Feed, action: int, stream: int, first: int, stop: int) -> int:
+    network, spare = machine.network, machine.network.depth
+    for tick in range(first, stop):
+        if not accept_input(machine.intake, feed.inputs[stream, tick]):
+            return REFUSED
+        if action != PREDICT and not accept_target(machine.intake, feed.targets[stream, tick]):
+            return REFUSED
+        slot = next_slot(machine) if action == LEARN else spare
+        if not predict_into(machine, spare if action == CONTINUE else network.latest, slot):
+            return DIVERGED
+        copy(feed.predictions[stream, tick], network.readout.prediction[0])
+        if action != PREDICT:
+            loss = loss_at(machine, slot)
+            feed.losses[stream, tick] = loss
+            if action == LEARN and not complete_tick(machine, slot, loss):
+                return DIVERGED
+    return machine.t
+
+
+def serve(machine: Machine, feed: Feed, action: int, stream: int, first: int, stop: int) -> int:
+    """Returns the count of ticks so far, or a negative fault.
+
+    LEARN runs whole ticks. PREDICT runs a row from the present state into the spare slot, and CONTINUE runs
+    rows on from there: neither changes the learner. FINISH lets the rule end an episode.
+    """
+    mode = flush_denormals()
+    if action == FINISH:
+        finish(machine.rule, machine.network)
+        outcome = DIVERGED if machine.network.descent.diverged else machine.t
+    else:
+        outcome = run_rows(machine, feed, action, stream, first, stop)
+    restore_denormals(mode)
+    return outcome

@@ -1,0 +1,11 @@
+"""Learning rules: how credit for a loss reaches the recurrent weights."""
+
+from streamkernl.rules.bptt import TBPTT, TracedBPTT
+from streamkernl.rules.eprop import EProp
+from streamkernl.rules.kernl import KeRNL
+from streamkernl.rules.rflo import RFLO
+from streamkernl.rules.rtrl import RTRL
+from streamkernl.rules.rule import Rule
+from streamkernl.rules.uoro import UORO
+
+__all__ = ["RFLO", "RTRL", "TBPTT", "UORO", "EProp", "KeRNL", "Rule", "TracedBPTT"]

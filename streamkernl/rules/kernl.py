@@ -1,0 +1,246 @@
+"""Kernel RNN Learning (Roth, Kanitscheider and Fiete, ICLR 2019).
+
+The effect of variable j on unit i, `lag` ticks later, is taken to be beta[i, j] * exp(-gamma[j] * lag). That
+makes the trace's decay exp(-gamma), and beta and gamma are fitted to what noise does to a twin:
+
+    basis   = exposure * Omega
+    miss    = the derivative of the cost by the estimate, beta basis, of gap / sigma
+    d beta  = outer(miss, basis)
+    d gamma = (beta^T miss) * exposure * Gamma
+    blame   = exposure * (beta^T delta)
+
+`exposure` is dh/dc for an LSTM's c, and 1 for h. The paper's literal form has 1 for both.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamkernl.cells.cell import xavier
+from streamkernl.jit import (
+    Cube,
+    Scratch,
+    Size,
+    add_outer,
+    clamp,
+    exp,
+    kernel,
+    lanes,
+    multiply,
+    multiply_transposed,
+    sqrt,
+    total,
+    zeros,
+)
+from streamkernl.network.descent import Descent, begin_update, descend
+from streamkernl.network.layer import Layer
+from streamkernl.network.network import Network
+from streamkernl.network.optimizers import Optimizer
+from streamkernl.network.parameter import Parameter
+from streamkernl.network.readout import Readout
+from streamkernl.rules.rule import Rule, RuleState
+from streamkernl.rules.traces import Router, Traces
+from streamkernl.rules.twin import Twin, advance_twin
+from streamkernl.settings import check_choice, check_kind, check_number
+
+LOWEST, HIGHEST = math.log(1e-4), math.log(10)  # the range of log gamma
+TINY = 1e-12
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeRNL(Rule):
+    """Learns on every tick, from traces whose time scales and sensitivities are themselves learned.
+
+    - `learn_beta`, `learn_gamma`: False freezes that one where it starts.
+    - `cost`: "squared" fits the twin's gap, and "cosine" only its direction.
+    - `optimizer`: for beta and gamma. By default, the learner's kind of optimizer at 0.01, with decay 0.03.
+    - `beta`: how it starts, "identity" or "xavier". Gamma starts at memory ** -uniform(0, 2).
+    - `noise`: the deviation of the twin's noise.
+    - `literal`: the paper's own form for the LSTM, without the factor dh/dc.
+    """
+
+    learn_beta: bool = True
+    learn_gamma: bool = True
+    cost: str = "squared"
+    optimizer: Optimizer | None = None
+    beta: str = "identity"
+    noise: float = 1e-3
+    literal: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("learn_beta", "learn_gamma", "literal"):
+            check_choice(name, getattr(self, name), (False, True))
+        check_choice("cost", self.cost, ("squared", "cosine"))
+        check_choice("beta", self.beta, ("identity", "xavier"))
+        check_number("noise", self.noise, 1e-9, 0.05)
+        if self.optimizer is not None:
+            check_kind("optimizer", self.optimizer, Optimizer, "sk.Adam(1e-2)")
+
+    def start(self, network: Network, optimizer: Optimizer) -> RuleState:
+        own_optimizer = self.optimizer or type(optimizer)(1e-2, decay=0.03)
+        return Traces(network, [Kernel(self, layer, own_optimizer) for layer in network.layers])
+
+
+class Kernel(Router):
+    learns_beta: Size
+    learns_gamma: Size
+    cosine: Size
+    literal: Size
+    beta: Parameter  # [variable, j, i]
+    log_gamma: Parameter  # [variable, j, 1]
+    descent: Descent
+    twin: Twin
+    basis: Scratch[Cube]  # [episode, variable, j]
+    miss: Scratch[Cube]  # [episode, 1, i]
+    pull: Scratch[Cube]  # [episode, variable, j]: beta^T miss
+
+    def __init__(self, rule: KeRNL, layer: Layer, optimizer: Optimizer) -> None:
+        real, (episodes, variables, units) = layer.real, layer.blame.shape
+        beta, log_gamma = (
+            Parameter(real, (variables, units, units)),
+            Parameter(real, (variables, units, 1), bias_column=0),
+        )
+        learned = [beta] * rule.learn_beta + [log_gamma] * rule.learn_gamma
+        super().__init__(
+            real,
+            learns_beta=rule.learn_beta,
+            learns_gamma=rule.learn_gamma,
+            cosine=rule.cost == "cosine",
+            literal=rule.literal,
+            beta=beta,
+            log_gamma=log_gamma,
+            descent=Descent(optimizer, learned or [log_gamma]),
+            twin=Twin(layer, rule.noise),
+            basis=zeros(real, episodes, variables, units),
+            miss=zeros(real, episodes, 1, units),
+            pull=zeros(real, episodes, variables, units),
+        )
+        self.first_beta, self.memory = rule.beta, layer.cell.memory
+
+    def initialise(self, rng: np.random.Generator) -> None:
+        variables, units, _ = shape = self.beta.value.shape
+        log_gamma = -rng.uniform(0, 2, (variables, units, 1)) * math.log(self.memory)
+        self.log_gamma.value[...] = np.clip(log_gamma, LOWEST, HIGHEST)
+        self.beta.value[...] = np.eye(units) if self.first_beta == "identity" else xavier(rng, *shape)
+
+    def clear(self) -> None:
+        self.twin.clear()
+
+    def weights_changed(self) -> None:
+        np.clip(self.log_gamma.value.memory, LOWEST, HIGHEST, out=self.log_gamma.value.memory)
+
+    def descents(self) -> list[Descent]:
+        return [self.descent] if self.learns_beta or self.learns_gamma else []
+
+    def observe(self, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
+        for variable in range(layer.blame.shape[1]):
+            for j in lanes(layer.units):
+                decay = exp(-exp(self.log_gamma.value[variable, j, 0]))
+                for e in range(episodes):
+                    layer.tape.carry[slot + e, variable, j] = decay
+        if self.learns_beta or self.learns_gamma:
+            advance_twin(self.twin, layer, slot, episodes, key, online and layer.primed != 0)
+
+    def route(self, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
+        fitting = self.learns_beta or self.learns_gamma
+        norm = find_miss(self, layer, slot, episodes) if fitting else 0.0
+        if fitting and online:
+            fit_and_blame(self, layer, norm)
+        else:
+            if fitting:
+                add_kernel_gradient(self, layer, slot, episodes)
+            multiply(layer.blame, self.beta.value, layer.delta[slot : slot + episodes, 0], False, False)
+        for e in range(episodes):
+            for variable in range(1, layer.blame.shape[1]):
+                for j in lanes(layer.units):
+                    layer.blame[e, variable, j] *= exposure(self, layer, slot + e, variable, j)
+
+    def probe(self, k: int) -> Any:
+        return self.twin.gap[0, 0, k]
+
+    def keep_response(self, gate: int, j: Any, response: Any) -> None:
+        self.twin.response[0, gate, j] = response
+
+
+@kernel
+def exposure(fit: Kernel, layer: Layer, slot: int, variable: int, j: Any) -> Any:
+    return 1.0 if fit.literal else layer.tape.exposure[slot, variable, j]
+
+
+@kernel
+def find_miss(fit: Kernel, layer: Layer, slot: int, episodes: int) -> Any:
+    """Fill `basis` and `miss`. Returns the norm of beta's gradient from the last episode."""
+    twin, units, norm = fit.twin, layer.units, 0.0
+    for e in range(episodes):
+        basis_energy, estimate_energy, gap_energy, overlap, miss_energy = 0.0, 0.0, 0.0, 0.0, 0.0
+        for variable in range(layer.blame.shape[1]):
+            for j in lanes(units):
+                basis = exposure(fit, layer, slot + e, variable, j) * twin.omega[e, variable, j]
+                fit.basis[e, variable, j] = basis
+                basis_energy += basis * basis
+        estimate, gap, size = fit.miss[e, 0], twin.gap[e, 0], total(basis_energy)
+        multiply_transposed(fit.miss[e:, 0], fit.beta.value, fit.basis[e : e + 1], False, fit.descent.updates & 1)
+        if fit.cosine:
+            for i in lanes(units):
+                estimate_energy += estimate[i] * estimate[i]
+                gap_energy += gap[i] * gap[i]
+                overlap += estimate[i] * gap[i]
+            length = total(estimate_energy) + TINY
+            of_gap = 1 / sqrt(length * (total(gap_energy) + TINY * twin.sigma * twin.sigma))
+            of_estimate = of_gap * total(overlap) / length
+        else:
+            # As in normalised least mean squares, so that one rate suits every size and time scale.
+            of_estimate = 1 / (1 + size)
+            of_gap = of_estimate / twin.sigma
+        for i in lanes(units):
+            miss = of_estimate * estimate[i] - of_gap * gap[i]
+            fit.miss[e, 0, i] = miss
+            miss_energy += miss * miss
+        norm = sqrt(total(miss_energy) * size)
+    return norm
+
+
+@kernel
+def gamma_gradient(fit: Kernel, layer: Layer, slot: int, e: int, variable: int, j: Any, pull: Any) -> Any:
+    """By the logarithm of gamma, which keeps gamma positive."""
+    gamma = exp(fit.log_gamma.value[variable, j, 0])
+    return pull * exposure(fit, layer, slot + e, variable, j) * fit.twin.lagged[e, variable, j] * gamma
+
+
+@kernel
+def fit_and_blame(fit: Kernel, layer: Layer, norm: Any) -> None:
+    """One pass over beta steps it and multiplies by it."""
+    descent, miss, delta = fit.descent, fit.miss[0, 0], layer.delta[0, 0]
+    scale = begin_update(descent, norm)
+    stepping = fit.learns_beta != 0 and not descent.diverged
+    for variable in range(layer.blame.shape[1]):
+        for j in lanes(layer.units):
+            basis, blame, pull = scale * fit.basis[0, variable, j], 0.0, 0.0
+            for i in range(layer.units):
+                beta = fit.beta.value[variable, j, i]
+                pull += beta * miss[i]
+                if stepping:
+                    beta = descend(descent, fit.beta, variable, j, i, basis * miss[i])
+                blame += beta * delta[i]
+            layer.blame[0, variable, j] = blame
+            if fit.learns_gamma and not descent.diverged:
+                gradient = scale * gamma_gradient(fit, layer, 0, 0, variable, j, pull)
+                log_gamma = descend(descent, fit.log_gamma, variable, j, 0, gradient)
+                fit.log_gamma.value[variable, j, 0] = clamp(log_gamma, LOWEST, HIGHEST)
+    if descent.diverged:  # the tick's caller looks for a fault in the weights' update, which this blame causes
+        for j in lanes(layer.units):
+            layer.blame[0, 0, j] = math.nan
+
+
+@kernel
+def add_kernel_gradient(fit: Kernel, layer: Layer, slot: int, episodes: int) -> None:
+    miss = fit.miss[:episodes, 0]
+    add_outer(fit.beta.gradient, fit.basis[:episodes], miss)
+    multiply(fit.pull, fit.beta.value, miss, False, False)
+    for e in range(episodes):
+        for variable in range(layer.blame.shape[1]):
+            for j in lanes(layer.units):
+                pull = fit.pull[e, variable, j]
+                fit.log_gamma.gradient[variable, j, 0] += gamma_gradient(fit, layer, slot, e, variable, j, pull)

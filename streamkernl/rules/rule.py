@@ -1,0 +1,71 @@
+"""What the engine asks of a rule."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from streamkernl.jit import Record, hook
+from streamkernl.network.descent import Descent
+from streamkernl.network.network import Network
+from streamkernl.network.optimizers import Optimizer
+from streamkernl.settings import Settings
+
+
+class RuleState(Record):
+    """A rule at work. Its methods that match the hooks below are compiled; the others run in Python."""
+
+    def initialise(self, rng: np.random.Generator) -> None:
+        """Draw what the rule starts from."""
+
+    def clear(self) -> None:
+        """Forget the past of the stream, and keep what was learned."""
+
+    def weights_changed(self) -> None:
+        """Parameters were changed from outside the stream."""
+
+    def descents(self) -> list[Descent]:
+        """The optimizers of what the rule learns for itself."""
+        return []
+
+    def finish(self: Any, network: Any) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Rule(Settings):
+    sweeps: ClassVar[bool] = True  # whether it has `watch` and `sweep`; if not, a batch runs tick by tick
+
+    def depth(self) -> int:
+        """The ticks that the tape must hold."""
+        return 1
+
+    def ticks_an_update(self) -> int:
+        return 1
+
+    def effort(self, weights: int) -> float:
+        """Roughly how many passes over these weights a tick takes."""
+        return 1
+
+    def start(self, network: Network, optimizer: Optimizer) -> RuleState:
+        raise NotImplementedError
+
+
+@hook
+def learn(rule: Any, network: Network, labelled: bool, key: int) -> None:
+    """Take in the tick at `network.latest`, whose error is in the readout. `key` seeds any noise."""
+
+
+@hook
+def finish(rule: Any, network: Network) -> None:
+    """The episode ends: learn from any ticks that still await an update."""
+
+
+@hook
+def watch(rule: Any, network: Network, slot: int, episodes: int, key: int) -> None:
+    """Take in one tick of a batch."""
+
+
+@hook
+def sweep(rule: Any, network: Network, ticks: int, episodes: int) -> None:
+    """Add a batch's gradient to that of each layer, given the errors at its last tick."""

@@ -1,0 +1,229 @@
+"""The family of KeRNL, e-prop and RFLO: an eligibility trace for each weight, and an update on every tick.
+
+    trace[j, k]    = decay[j] * trace[j, k] + slope[j] * seen[k]
+    gradient[j, k] = blame[j] * trace[j, k]
+
+A member is a `Router`, which chooses the decay and the blame. In a stack, the derivative goes down through the
+present tick's input weights only.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streamkernl.jit import Matrix, Panels, Record, Weights, hook, kernel, lanes, next_key, total, zeros
+from streamkernl.network.descent import (
+    Descent,
+    begin_update,
+    descend,
+    energy_of,
+    gradient_energy,
+    norm_from,
+    spend_gradient,
+)
+from streamkernl.network.layer import Layer
+from streamkernl.network.network import Network, top_layer
+from streamkernl.network.parameter import span
+from streamkernl.network.readout import Readout, feed_back, readout_gradient
+from streamkernl.rules.backward import credit_gates, expose, fade, fill_blame, gather, pass_down
+from streamkernl.rules.rule import RuleState
+
+
+class Router(RuleState):
+    """One layer's part of a trace rule. As it stands, it blames each unit by its own exact delta."""
+
+    def route(self: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
+        blame_by_delta(layer, slot, episodes)
+
+    def probe(self: Any, k: int) -> Any:
+        return 0.0
+
+    def keep_response(self: Any, gate: int, j: Any, response: Any) -> None:
+        pass
+
+
+@hook
+def observe(router: Any, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
+    """Take in a tick, and write its decay into `tape.carry`."""
+
+
+@hook
+def route(router: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
+    """Fill `layer.blame`, given `layer.delta`."""
+
+
+@hook
+def probe(router: Any, k: int) -> Any:
+    """Item k of a vector to multiply by the new recurrent weights, while the update has them at hand."""
+
+
+@hook
+def keep_response(router: Any, gate: int, j: Any, response: Any) -> None:
+    """Receive that product."""
+
+
+@kernel
+def blame_by_delta(layer: Layer, slot: int, episodes: int) -> None:
+    fill_blame(layer, episodes, 0.0)
+    for e in range(episodes):
+        for j in lanes(layer.units):
+            layer.blame[e, 0, j] = layer.delta[slot + e, 0, j]
+            expose(layer, e, j, layer.tape.exposure[slot + e])
+
+
+class Eligibility(Record):
+    router: Router
+    trace: Weights  # [gate, unit, column]
+    bound: Matrix  # [gate, unit]: at least the norm of that row of the trace
+
+
+class Traces(RuleState):
+    layers: list[Eligibility]
+
+    def __init__(self, network: Network, routers: list[Any]) -> None:
+        real, layers = network.real, []
+        for layer, router in zip(network.layers, routers, strict=True):
+            shape = layer.weights.value.shape
+            layers.append(
+                Eligibility(real, router=router, trace=Panels.zeros(real, *shape), bound=zeros(real, *shape[:2]))
+            )
+        super().__init__(real, layers=layers)
+
+    def initialise(self, rng: np.random.Generator) -> None:
+        for eligibility in self.layers:
+            eligibility.router.initialise(rng)
+
+    def clear(self) -> None:
+        for eligibility in self.layers:
+            eligibility.trace.memory[...] = eligibility.bound[...] = 0
+            eligibility.router.clear()
+
+    def weights_changed(self) -> None:
+        for eligibility in self.layers:
+            eligibility.router.weights_changed()
+
+    def descents(self) -> list[Descent]:
+        return [descent for eligibility in self.layers for descent in eligibility.router.descents()]
+
+    def learn(self, network: Network, labelled: bool, key: int) -> None:
+        descent, readout = network.descent, network.readout
+        take_in(self, network, 0, 1, key, True)
+        assign_blame(self, network, 0, 1, True)
+        energy, scale = 0.0, 0.0
+        for index in range(len(self.layers)):
+            eligibility, layer = self.layers[index], network.layers[index]
+            bound = bound_gradient(eligibility, layer)
+            energy += measure_gradient(eligibility, layer) if labelled and descent.clip < math.inf else bound
+        if labelled:
+            readout_gradient(readout, top_layer(network), 0, 0, 1)
+            energy += gradient_energy(readout.weights) + gradient_energy(readout.bias)
+            scale = begin_update(descent, norm_from(energy))
+            spend_gradient(descent, readout.weights, scale)
+            spend_gradient(descent, readout.bias, scale)
+        for index in range(len(self.layers)):
+            learning = labelled and not descent.diverged
+            pass_over_weights(self.layers[index], network.layers[index], descent, learning, scale, key & 1)
+
+    def watch(self, network: Network, slot: int, episodes: int, key: int) -> None:
+        take_in(self, network, slot, episodes, key, False)
+
+    def sweep(self, network: Network, ticks: int, episodes: int) -> None:
+        assign_blame(self, network, (ticks - 1) * episodes, episodes, False)
+        for index in range(len(self.layers)):
+            layer = network.layers[index]
+            fade(layer, ticks, episodes)
+            gather(layer.weights.gradient, layer, 0, ticks * episodes)
+
+
+@kernel
+def take_in(traces: Traces, network: Network, slot: int, episodes: int, key: int, online: bool) -> None:
+    for index in range(len(traces.layers)):
+        observe(traces.layers[index].router, network.layers[index], slot, episodes, next_key(key, index), online)
+
+
+@kernel
+def assign_blame(traces: Traces, network: Network, slot: int, episodes: int, online: bool) -> None:
+    feed_back(network.readout, network.readout.weights, top_layer(network), 0, slot, episodes)
+    for index in range(len(traces.layers) - 1, -1, -1):
+        layer = network.layers[index]
+        route(traces.layers[index].router, layer, network.readout, slot, episodes, online)
+        if index:
+            for e in range(episodes):
+                for j in lanes(layer.units):
+                    credit_gates(layer, e, j, slot + e)
+            pass_down(layer, network.layers[index - 1], slot, slot + episodes)
+
+
+@kernel
+def bound_gradient(eligibility: Eligibility, layer: Layer) -> Any:
+    """An upper bound on the gradient's energy, from the triangle inequality and with no pass over the trace."""
+    seen_energy, energy = 0.0, 0.0
+    for k in lanes(layer.seen.shape[1]):
+        seen_energy += energy_of(layer.seen[0, k])
+    seen_norm = norm_from(total(seen_energy))
+    for gate in range(len(layer.drives)):
+        variable = layer.drives[gate]
+        for j in lanes(layer.units):
+            decay, slope = layer.tape.carry[0, variable, j], layer.tape.slope[0, gate, j]
+            eligibility.bound[gate, j] = abs(decay) * eligibility.bound[gate, j] + abs(slope) * seen_norm
+            energy += energy_of(layer.blame[0, variable, j] * eligibility.bound[gate, j])
+    return total(energy)
+
+
+@kernel
+def measure_gradient(eligibility: Eligibility, layer: Layer) -> Any:
+    """The gradient's exact energy. It costs a pass, so only clipping asks for it."""
+    energy = 0.0
+    for gate in range(len(layer.drives)):
+        variable, (first, stop) = layer.drives[gate], span(layer.weights, gate)
+        for j in lanes(layer.units):
+            decay, slope = layer.tape.carry[0, variable, j], layer.tape.slope[0, gate, j]
+            for k in range(first, stop):
+                trace = decay * eligibility.trace[gate, j, k] + slope * layer.seen[0, k]
+                energy += energy_of(layer.blame[0, variable, j] * trace)
+    return total(energy)
+
+
+@kernel
+def pass_over_weights(
+    eligibility: Eligibility, layer: Layer, descent: Descent, learning: Any, scale: Any, backwards: Any
+) -> None:
+    """One pass moves the trace on, steps the weights, and starts the next tick's product with them."""
+    gates, units, router = len(layer.drives), layer.units, eligibility.router
+    seen, h = layer.seen[0], layer.tape.state[0, 0]
+    for turn in range(gates):
+        gate = gates - 1 - turn if backwards else turn
+        variable, (first, stop) = layer.drives[gate], span(layer.weights, gate)
+        for j in lanes(units, backwards):
+            decay, slope = layer.tape.carry[0, variable, j], layer.tape.slope[0, gate, j]
+            blame, ahead, response = scale * layer.blame[0, variable, j], 0.0, 0.0
+            for k in range(first, units):
+                weight = move(eligibility, layer, descent, gate, j, k, decay, slope * seen[k], blame, learning)
+                ahead += weight * h[k]
+                response += weight * probe(router, k)
+            for k in range(units, stop):
+                move(eligibility, layer, descent, gate, j, k, decay, slope * seen[k], blame, learning)
+            layer.ahead[0, gate, j] = ahead + layer.weights.value[gate, j, units]
+            keep_response(router, gate, j, response)
+    layer.primed = 1
+
+
+@kernel
+def move(
+    eligibility: Eligibility,
+    layer: Layer,
+    descent: Descent,
+    gate: int,
+    j: Any,
+    k: int,
+    decay: Any,
+    news: Any,
+    blame: Any,
+    learning: Any,
+) -> Any:
+    trace = decay * eligibility.trace[gate, j, k] + news
+    eligibility.trace[gate, j, k] = trace
+    if learning:
+        return descend(descent, layer.weights, gate, j, k, blame * trace)
+    return layer.weights.value[gate, j, k]
