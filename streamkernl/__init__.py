@@ -6,7 +6,14 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Names load on first use, so that `streamkernl --help` does not wait for Numba.
-_HOMES: dict[str, list[str]] = {}
+_HOMES = {
+    "cells": ["Cell", "GRU", "Gate", "LSTM", "RNN"],
+    "checkpoint": ["load"],
+    "gradients": ["gradient", "gradient_cosine"],
+    "learner": ["DivergenceError", "OnlineLearner", "Result", "Tick"],
+    "network.optimizers": ["Adam", "RMSprop", "SGD"],
+    "rules": ["EProp", "KeRNL", "RFLO", "RTRL", "TBPTT", "TracedBPTT", "UORO"],
+}
 _SUBMODULES: list[str] = ["tasks"]
 __all__ = [name for names in _HOMES.values() for name in names]
 

@@ -1,0 +1,171 @@
+"""Checkpoints: an `.npz` file of plain arrays, with the model's settings as JSON beside them.
+
+Arrays are stored in their logical shape, without padding or panels, so a file moves between machines.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import threading
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+import streamkernl
+from streamkernl.jit import Record
+from streamkernl.settings import decode, encode
+
+FORMAT = 1
+HEADER = "streamkernl"
+Arrays = dict[str, np.ndarray]
+PathLike = str | os.PathLike[str]
+_kinds: dict[str, type["Model"]] = {}
+
+
+class Model:
+    """What can be saved, pickled and copied, and is safe to share between threads.
+
+    A subclass gives its constructor's arguments and its state, and holds `_lock` while it changes that state.
+    """
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("streamkernl."):
+            _kinds[cls.__name__] = cls
+
+    def __init__(self) -> None:
+        self._lock: Any = threading.RLock()
+        _models.add(self)
+
+    def _arguments(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _state(self) -> Arrays:
+        raise NotImplementedError
+
+    def _restore(self, arrays: Arrays) -> None:
+        """Fill a new model from what `_state` gave. Raise ValueError if that does not fit."""
+        raise NotImplementedError
+
+    def save(self, path: PathLike) -> None:
+        """Write the whole state to exactly this path. An earlier file stays whole until the new one is."""
+        with self._lock:
+            kind = next(cls for cls in type(self).__mro__ if cls in _kinds.values())
+            header = {"format": FORMAT, "model": kind.__name__, "arguments": self._arguments()}
+            arrays = {HEADER: np.array(json.dumps(header, default=encode)), **self._state()}
+        write_arrays(path, arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._lock:
+            return rebuild, (type(self), self._arguments(), self._state())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return rebuild(*self.__reduce__()[1])
+
+
+def rebuild(kind: Any, arguments: dict[str, Any], arrays: Arrays) -> Any:
+    model = kind(**arguments)
+    model._restore(dict(arrays))
+    return model
+
+
+def write_arrays(path: PathLike, arrays: Mapping[str, Any]) -> None:
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            np.savez(file, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error  # name the file, not its draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: PathLike) -> Any:
+    """Read back what any model's `save` wrote. No code from the file runs."""
+    with open(path, "rb") as file:
+        try:
+            return _read(file)
+        except Exception as error:  # a damaged archive can fail in many ways, and all mean the same to a caller
+            raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error
+
+
+def _read(file: Any) -> Any:
+    if file.read(2) != b"PK":
+        raise ValueError("it is not a StreamKeRNL checkpoint")
+    file.seek(0)
+    with np.load(file, allow_pickle=False) as archive:
+        if HEADER not in archive:
+            raise ValueError("it is not a StreamKeRNL checkpoint")
+        text = str(archive[HEADER])
+        version = json.loads(text)["format"]
+        if version != FORMAT:
+            raise ValueError(f"it has format {version}, and this release reads format {FORMAT}: upgrade StreamKeRNL")
+        header = json.loads(text, object_hook=decode)
+        if header["model"] in streamkernl.__all__:
+            getattr(streamkernl, header["model"])  # defines the class, if this is its first use
+        if (kind := _kinds.get(header["model"])) is None:
+            raise ValueError(f"it holds an unknown model, {header['model']!r}")
+        return rebuild(kind, header["arguments"], {name: archive[name] for name in archive if name != HEADER})
+
+
+def dump(record: Record, prefix: str = "") -> Arrays:
+    """A copy of all that a record saves."""
+    return {path: np.array(getattr(owner, name)) for path, owner, name in record.saved(prefix)}
+
+
+def restore(record: Record, arrays: Arrays) -> None:
+    """Undo `dump`. Compiled code checks no bounds, so every shape and every index is checked here."""
+    fields = list(record.saved())
+    odd = arrays.keys() ^ {path for path, _, _ in fields}
+    if odd:
+        raise ValueError(f"its arrays do not match its settings, at {min(odd)}")
+    for path, owner, name in fields:
+        given, kind = arrays[path], owner.FIELDS[name].kind
+        dtype = np.dtype(np.int64) if kind in ("int", "indices") else owner.real
+        shape = getattr(getattr(owner, name), "shape", ())
+        if given.shape != shape or given.dtype != dtype:
+            raise ValueError(f"{path} is {given.dtype} {given.shape}, where its settings call for {dtype} {shape}")
+        if shape:
+            getattr(owner, name)[...] = given
+        else:
+            setattr(owner, name, given[()])
+    for owner in dict.fromkeys([record, *(owner for _, owner, _ in fields)]):
+        if not owner.is_sound():
+            raise ValueError(f"its {type(owner).__name__.lower()} holds impossible values")
+
+
+def take(arrays: Arrays, prefix: str) -> Arrays:
+    """Remove and return the arrays under a prefix, for a model that is made of others."""
+    return {path.removeprefix(prefix): arrays.pop(path) for path in list(arrays) if path.startswith(prefix)}
+
+
+class _Torn:
+    """The lock of a model that another thread was changing when the process forked."""
+
+    def __enter__(self) -> NoReturn:
+        raise RuntimeError("this process was forked while another thread used the model, so its copy is not whole")
+
+    def __exit__(self, *error: Any) -> None:
+        pass
+
+
+def _mark_torn_models() -> None:
+    for model in list(_models):
+        if isinstance(model._lock, _Torn) or not model._lock.acquire(blocking=False):
+            model._lock = _Torn()
+        else:
+            model._lock.release()
+
+
+_models: "weakref.WeakSet[Model]" = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_mark_torn_models)

@@ -1,0 +1,84 @@
+"""A machine's weights, state and kernel as plain arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamkernl.engine.machine import Machine, descendants
+from streamkernl.network.network import Network
+from streamkernl.network.parameter import Parameter
+from streamkernl.rows import as_numbers
+from streamkernl.rules.kernl import Kernel
+
+
+def named(network: Network, choose: Callable[[Parameter], Any]) -> dict[str, np.ndarray]:
+    """The panels that `choose` picks from each parameter, under the public names."""
+    arrays = {}
+    for index, layer in enumerate(network.layers):
+        rows = np.concatenate(np.array(choose(layer.weights)))
+        arrays[f"layer{index}.input"] = rows[:, layer.units + 1 :]
+        arrays[f"layer{index}.recurrent"] = rows[:, : layer.units]
+        arrays[f"layer{index}.bias"] = rows[:, layer.units]
+    arrays["readout.weight"] = np.array(choose(network.readout.weights))[0].T
+    arrays["readout.bias"] = np.array(choose(network.readout.bias)).ravel()
+    return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+
+
+def write_weights(network: Network, given: Mapping[str, Any]) -> None:
+    arrays = named(network, lambda parameter: parameter.value)
+    exists = named(network, lambda parameter: np.broadcast_to(parameter.present(), parameter.value.shape))
+    for name, values in given.items():
+        if name not in arrays:
+            raise ValueError(f"there are no weights called {name!r}, only {', '.join(arrays)}")
+        arrays[name] = _checked(values, name, arrays[name])
+        if arrays[name][~exists[name]].any():
+            raise ValueError(f"{name} must be zero in the rows of a gate that has no such weights")
+    for index, layer in enumerate(network.layers):
+        rows = np.column_stack([arrays[f"layer{index}.{part}"] for part in ("recurrent", "bias", "input")])
+        layer.weights.value[...] = rows.reshape(layer.weights.value.shape)
+    network.readout.weights.value[...] = arrays["readout.weight"].T
+    network.readout.bias.value[...] = arrays["readout.bias"][:, None]
+
+
+def read_state(network: Network, slot: int) -> list[dict[str, np.ndarray]]:
+    return [dict(zip(layer.cell.variables, layer.tape.state[slot].copy(), strict=True)) for layer in network.layers]
+
+
+def write_state(network: Network, slot: int, state: Sequence[Mapping[str, Any]]) -> None:
+    wanted = [set(layer.cell.variables) for layer in network.layers]
+    if [set(variables) for variables in state] != wanted:
+        raise ValueError(f"state must hold a dict for each layer, with the keys {wanted}")
+    for layer, variables in zip(network.layers, state, strict=True):
+        for row, name in zip(layer.tape.state[slot], layer.cell.variables, strict=True):
+            row[:] = _checked(variables[name], f"the state's {name}", row)
+
+
+def beta(machine: Machine) -> np.ndarray:
+    blocks = [np.concatenate(np.array(fit.beta.value)).T for fit in _kernels(machine)]
+    grid = [
+        [block if block is other else np.zeros((len(block), other.shape[1]), block.dtype) for other in blocks]
+        for block in blocks
+    ]
+    return np.block(grid)
+
+
+def gamma(machine: Machine) -> np.ndarray:
+    return np.exp(np.concatenate([np.array(fit.log_gamma.value).ravel() for fit in _kernels(machine)]))
+
+
+def _kernels(machine: Machine) -> list[Kernel]:
+    kernels = [record for record in descendants(machine) if isinstance(record, Kernel)]
+    if not kernels:
+        raise AttributeError("only a learner with rule=sk.KeRNL() has beta and gamma")
+    return kernels
+
+
+def _checked(values: Any, name: str, like: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        array = as_numbers(values, name).astype(like.dtype)
+    if array.shape != like.shape:
+        raise ValueError(f"{name} must have shape {like.shape}, but has shape {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite in {like.dtype}")
+    return array

@@ -1,0 +1,301 @@
+"""`OnlineLearner`: it checks what it is given, owns the state, and calls the engine."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streamkernl import inspection
+from streamkernl.cells import Cell
+from streamkernl.checkpoint import Arrays, Model, dump, restore
+from streamkernl.engine.batch import Batcher, cores
+from streamkernl.engine.blueprint import Blueprint
+from streamkernl.engine.intake import Feed
+from streamkernl.engine.machine import Machine
+from streamkernl.engine.online import CONTINUE, DIVERGED, FINISH, LEARN, PREDICT, serve
+from streamkernl.jit import entry
+from streamkernl.network.optimizers import Adam, Optimizer
+from streamkernl.rows import as_feed, as_row, check_values, refuse_row
+from streamkernl.rules import Rule, TracedBPTT
+from streamkernl.settings import check_whole
+
+DEFAULT_RULE = TracedBPTT()
+DEFAULT_OPTIMIZER = Adam(3e-3)
+State = list[dict[str, np.ndarray]]
+
+
+class Tick(NamedTuple):
+    t: int  # counts from 0
+    prediction: np.ndarray  # (n_outputs,), made before the target was seen
+    loss: float  # NaN without a label
+
+
+class Result(NamedTuple):
+    predictions: np.ndarray  # (ticks, n_outputs)
+    losses: np.ndarray  # (ticks,)
+
+
+class Evaluation(NamedTuple):
+    predictions: np.ndarray
+    losses: np.ndarray
+    state: State  # after the last row
+
+
+class DivergenceError(FloatingPointError):
+    """Numbers grew past the range of the dtype. The update was not made, so the weights are still finite."""
+
+
+class OnlineLearner(Model):
+    """A recurrent network that predicts and then learns on every tick, in constant time and memory.
+
+    `cell` is a cell or a list of them, from the bottom of the stack up. `loss` is "squared", "huber",
+    "cross_entropy" or "binary_cross_entropy". With `symbols=True`, an input is an index below `n_inputs`
+    that stands for a one-hot row.
+
+    >>> import math, streamkernl as sk
+    >>> learner = sk.OnlineLearner(sk.LSTM(16), n_inputs=1, n_outputs=1)
+    >>> pairs = ((math.sin(t / 5), math.sin((t + 3) / 5)) for t in range(20_000))
+    >>> for tick in learner.stream(pairs):
+    ...     pass
+    >>> tick.t, tick.loss < 0.01
+    (19999, True)
+    """
+
+    def __init__(
+        self,
+        cell: Cell | Sequence[Cell],
+        n_inputs: int,
+        n_outputs: int,
+        *,
+        rule: Rule | None = None,
+        optimizer: Optimizer | None = None,
+        loss: str = "squared",
+        dtype: DTypeLike = "float32",
+        seed: int = 0,
+        symbols: bool = False,
+    ) -> None:
+        super().__init__()
+        cells = tuple(cell) if isinstance(cell, list | tuple) else (cell,)
+        rule = DEFAULT_RULE if rule is None else rule
+        optimizer = DEFAULT_OPTIMIZER if optimizer is None else optimizer
+        precision = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+        self.settings = Blueprint(cells, n_inputs, n_outputs, rule, optimizer, loss, precision, seed, symbols)  # type: ignore[arg-type]
+        self._machine = Machine(self.settings).initialise()
+        self._batcher = Batcher(self._machine)
+        self._serve: Callable[..., int] = self._link_and_serve
+        inputs, targets = (
+            np.zeros((1, 1, width), precision) for width in (self.settings.input_width, self.settings.target_width)
+        )
+        self._row = Feed.of(inputs, targets, n_outputs)  # for single ticks
+        self._x, self._y, self._prediction, self._loss = (
+            inputs[0, 0],
+            targets[0, 0],
+            self._row.predictions[0, 0],
+            self._row.losses,
+        )
+        self._addresses = self._machine.address, self._row.address
+
+    def step(self, x: Any, y: Any = None) -> Tick:
+        """One tick: predict from `x`, then learn from `y`. None or NaN means no label."""
+        with self._lock:
+            own_x, own_y = self._x, self._y
+            # A row of the right dtype and shape skips even the call to `_put`, which a small tick would feel.
+            if type(x) is _ARRAY and x.dtype is own_x.dtype and x.shape == own_x.shape:
+                own_x[...] = x
+            else:
+                self._put(own_x, x, "x")
+            if type(y) is _ARRAY and y.dtype is own_y.dtype and y.shape == own_y.shape:
+                own_y[...] = y
+            else:
+                self._put(own_y, y, "y")
+            machine, row = self._addresses
+            ticks = self._serve(machine, row, LEARN, 0, 0, 1)
+            if ticks < 0:
+                self._fail(ticks)
+            return _new_tuple(Tick, (ticks - 1, self._prediction.copy(), self._loss.item()))
+
+    def predict(self, x: Any) -> np.ndarray:
+        """What `step(x, ...)` would predict now. It changes nothing."""
+        with self._lock:
+            self._put(self._x, x, "x")
+            machine, row = self._addresses
+            outcome = self._serve(machine, row, PREDICT, 0, 0, 1)
+            if outcome < 0:
+                self._fail(outcome, learning=False)
+            return self._prediction.copy()
+
+    def stream(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[Tick]:
+        """A tick for each `(x, y)`, lazily: it pulls one pair for each tick that it yields.
+
+        A refused pair raises an error and is passed over, so the same iterator can be read on.
+        """
+        return itertools.starmap(self.step, pairs)
+
+    def run(self, X: Any, Y: Any = None) -> Result:
+        """Many ticks in one compiled loop. All rows are checked before the first is learned.
+
+        After Ctrl-C the learner stands at a whole tick, and `t` says which.
+        """
+        with self._lock:
+            feed = self._checked_feed(X, Y)
+            self._serve_all(feed, LEARN)
+        return Result(feed.predictions[0], feed.losses[0])
+
+    def evaluate(self, X: Any, Y: Any = None, *, state: State | None = None) -> Evaluation:
+        """Like `run`, but with the weights frozen and on a copy of the state, so it changes nothing.
+
+        It starts from the learner's state, or goes on from the `state` of an earlier evaluation.
+        """
+        with self._lock:
+            feed, network = self._checked_feed(X, Y), self._machine.network
+            inspection.write_state(network, network.depth, self.state if state is None else state)
+            self._serve_all(feed, CONTINUE)
+            return Evaluation(feed.predictions[0], feed.losses[0], inspection.read_state(network, network.depth))
+
+    def learn_batch(self, X: Any, Y: Any, *, threads: int | None = None) -> Result:
+        """One update from episodes `X[episode, tick]`, each from a cleared state, with a target for its last tick.
+
+        The result has a row an episode, from before the update. It does not depend on `threads`, which is
+        all cores by default. The stream's own state and `t` stay as they are.
+        """
+        threads = cores() if threads is None else threads
+        check_whole("threads", threads, 1, 4096)
+        with self._lock:
+            feed = self._checked_batch(X, Y)
+            if self._batcher.learn(feed, threads) == DIVERGED:
+                raise DivergenceError(f"this batch overflowed, and was not learned. {ADVICE}")
+        return Result(feed.predictions[:, 0], feed.losses[:, 0])
+
+    def reset(self) -> None:
+        """Start a new episode: clear the recurrent state and the traces, and keep all that was learned.
+
+        A windowed rule first learns from the ticks of its unfinished window.
+        """
+        with self._lock:
+            outcome = self._serve(*self._addresses, FINISH, 0, 0, 0)
+            if outcome < 0:
+                self._fail(outcome)
+            self._machine.clear()
+
+    @property
+    def t(self) -> int:
+        """The ticks so far, which is the next tick's `t`."""
+        return self._machine.t
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """Copies of "layer0.input", "layer0.recurrent", "layer0.bias", ..., "readout.weight" and "readout.bias".
+
+        A layer's rows go gate by gate, in the order of its cell's `gates`.
+        """
+        with self._lock:
+            return inspection.named(self._machine.network, lambda parameter: parameter.value)
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Replace any of the arrays that `weights` gives."""
+        with self._lock:
+            inspection.write_weights(self._machine.network, weights)
+            self._machine.weights_changed()
+
+    @property
+    def state(self) -> State:
+        """A copy of each layer's variables, such as `{"h": ..., "c": ...}`."""
+        with self._lock:
+            return inspection.read_state(self._machine.network, self._machine.network.latest)
+
+    @property
+    def beta(self) -> np.ndarray:
+        """KeRNL's sensitivities: `beta[i, j]` is the effect of state variable j on unit i.
+
+        The variables go [h] or [h, c], and layer by layer in a stack, where beta is block-diagonal.
+        """
+        with self._lock:
+            return inspection.beta(self._machine)
+
+    @property
+    def gamma(self) -> np.ndarray:
+        """KeRNL's inverse time scales, one for each column of `beta`."""
+        with self._lock:
+            return inspection.gamma(self._machine)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all that the learner carries from one tick to the next."""
+        with self._lock:
+            return sum(array.nbytes for array in self._state().values())
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
+        return f"{type(self).__name__}({arguments})"
+
+    def _put(self, own: np.ndarray, given: Any, name: str) -> None:
+        if given is None and name == "y":
+            own.fill(math.nan)
+        elif isinstance(given, _SCALARS) and len(own) == 1 and -_SAFE < given < _SAFE:
+            own[0] = given
+        elif type(given) is _ARRAY and given.dtype is own.dtype and given.shape == own.shape:
+            own[...] = given
+        else:
+            row = as_row(given, f"{name} at row {self.t}", len(own), missing_ok=name == "y")
+            with np.errstate(over="ignore"):  # what overflows is refused as infinite
+                own[...] = row
+
+    def _checked_feed(self, X: Any, Y: Any) -> Feed:
+        feed = as_feed(self.settings, X, Y, ("ticks",), ("ticks",))
+        check_values(self.settings, self._machine.intake, feed)
+        return feed
+
+    def _checked_batch(self, X: Any, Y: Any) -> Feed:
+        feed = as_feed(self.settings, X, Y, ("episodes", "ticks"), ("episodes",))
+        if not feed.inputs.size:
+            raise ValueError(f"X must hold at least one episode of one tick, but has shape {feed.inputs.shape}")
+        check_values(self.settings, self._machine.intake, feed, "episode")
+        return feed
+
+    def _link(self) -> None:
+        if self._serve == self._link_and_serve:
+            self._machine.link()
+            self._serve = entry(serve, self._machine, self._row, int, int, int, int).call
+
+    def _link_and_serve(self, *arguments: int) -> int:
+        """Compiling waits for the first tick, so that making or loading a learner is quick."""
+        self._link()
+        return self._serve(*arguments)
+
+    def _serve_all(self, feed: Feed, action: int) -> None:
+        ticks, stride = feed.inputs.shape[1], self.settings.ticks_between_signals
+        for first in range(0, ticks, stride):
+            outcome = self._serve(self._machine.address, feed.address, action, 0, first, min(first + stride, ticks))
+            if outcome < 0:
+                self._fail(outcome, learning=action == LEARN)
+
+    def _fail(self, outcome: int, learning: bool = True) -> NoReturn:
+        if outcome != DIVERGED:
+            refuse_row(self.settings, self._x, self._y, ("x", "y"), f"row {self.t}")
+        if not learning:
+            raise DivergenceError(f"the prediction overflowed. {ADVICE}")
+        self._machine.clear()
+        raise DivergenceError(
+            f"tick {self.t} overflowed. The weights are still finite, and the state has been cleared. {ADVICE}"
+        )
+
+    def _arguments(self) -> dict[str, Any]:
+        arguments = {field.name: getattr(self.settings, field.name) for field in dataclasses.fields(self.settings)}
+        cells = arguments.pop("cells")
+        return {"cell": cells[0] if len(cells) == 1 else list(cells), **arguments}
+
+    def _state(self) -> Arrays:
+        self._machine.network.clear_spare()
+        return dump(self._machine)
+
+    def _restore(self, arrays: Arrays) -> None:
+        restore(self._machine, arrays)
+
+
+ADVICE = "Lower the optimizer's rate, give it clip=, or scale the inputs and targets to about 1."
+_ARRAY, _new_tuple = np.ndarray, tuple.__new__  # looked up once: a tick can take less than a microsecond
+_SCALARS, _SAFE = (float, int, np.floating, np.integer), 6e4

@@ -1,0 +1,107 @@
+"""From what a caller gives to the arrays that compiled code takes, with an error that says what is wrong."""
+
+import numbers
+from typing import Any, NoReturn
+
+import numpy as np
+
+from streamkernl.engine.blueprint import Blueprint
+from streamkernl.engine.intake import Feed, Intake, find_bad_row
+from streamkernl.jit import entry
+
+
+def as_numbers(given: Any, name: str) -> np.ndarray:
+    """An array of a real dtype, with NaN for None and for masked items."""
+    if isinstance(given, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(given), np.nan, as_numbers(given.data, name))
+    try:
+        array = np.asarray(given)
+        if array.dtype == object and all(item is None or isinstance(item, numbers.Number) for item in array.flat):
+            array = array.astype(float)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"{name} is not an array of real numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {np.array2string(array, threshold=6)}")
+    return array
+
+
+def as_row(given: Any, name: str, width: int, missing_ok: bool) -> np.ndarray:
+    """One row. A single number counts as a row of one, and as a missing row if it is NaN."""
+    row = as_numbers(given, name)
+    if row.shape == (width,) or (row.ndim == 0 and (width == 1 or (missing_ok and np.isnan(row)))):
+        return row
+    wanted = "be a single number" if width == 1 else f"have shape ({width},)"
+    raise ValueError(f"{name} must {wanted}, but has shape {row.shape}")
+
+
+def as_rows(
+    given: Any, name: str, axes: tuple[str, ...], width: int, real: str, missing_ok: bool = False
+) -> np.ndarray:
+    """An array [*axes, width]. Where a row is a single number, its axis may be left out."""
+    try:
+        array = as_numbers(given, name)
+    except ValueError:
+        if not isinstance(given, list | tuple | np.ndarray) or (isinstance(given, np.ndarray) and not given.ndim):
+            raise
+        array = _row_by_row(given, name, axes, width, real, missing_ok)
+    if array.ndim == len(axes) and (width == 1 or not array.size or (missing_ok and np.isnan(array).all())):
+        array = np.broadcast_to(array[..., None], (*array.shape, width)) if width > 1 else array[..., None]
+    if array.ndim != len(axes) + 1 or array.shape[-1] != width:
+        wanted = f"({', '.join(axes)}, {width})" + (f" or ({', '.join(axes)},)" if width == 1 else "")
+        raise ValueError(f"{name} must have shape {wanted}, but has shape {array.shape}, so row 0 does not fit")
+    with np.errstate(over="ignore"):  # what overflows is refused as infinite
+        return np.require(array, real, ["C", "A"])
+
+
+def _row_by_row(given: Any, name: str, axes: tuple[str, ...], width: int, real: str, missing_ok: bool) -> np.ndarray:
+    """For a list with None among its rows, and to find the row at fault."""
+    if len(axes) > 1:
+        parts = [as_rows(part, f"{name}[{k}]", axes[1:], width, real, missing_ok) for k, part in enumerate(given)]
+    else:
+        rows = (as_row(row, f"{name}, row {k},", width, missing_ok) for k, row in enumerate(given))
+        parts = [np.broadcast_to(row, width) for row in rows]
+    for k, part in enumerate(parts):
+        if len(part) != len(parts[0]):
+            raise ValueError(f"{name}[{k}] has {len(part)} rows, but {name}[0] has {len(parts[0])}")
+    return np.array(parts)
+
+
+def as_feed(blueprint: Blueprint, X: Any, Y: Any, input_axes: tuple[str, ...], target_axes: tuple[str, ...]) -> Feed:
+    """X and Y as a feed, with their shapes checked. Y may be None for no labels."""
+    inputs = as_rows(X, "X", input_axes, blueprint.input_width, blueprint.dtype)
+    shape = inputs.shape[: len(target_axes)]
+    if Y is None:
+        targets = np.full((*shape, blueprint.target_width), np.nan, blueprint.dtype)
+    else:
+        targets = as_rows(Y, "Y", target_axes, blueprint.target_width, blueprint.dtype, missing_ok=True)
+    if targets.shape[:-1] != shape:
+        counts = [" by ".join(map(str, lengths)) for lengths in (shape, targets.shape[:-1])]
+        raise ValueError(f"X has {counts[0]} {' by '.join(target_axes)}, but Y has {counts[1]} rows")
+    if inputs.ndim == 2:
+        inputs, targets = inputs[None], targets[None]
+    return Feed.of(inputs, targets if targets.ndim == 3 else targets[:, None], blueprint.n_outputs)
+
+
+def check_values(blueprint: Blueprint, intake: Intake, feed: Feed, first_axis: str | None = None) -> None:
+    """Refuse the whole feed if any row is bad. `first_axis` names what it holds several of."""
+    found = entry(find_bad_row, intake, feed).call(intake.address, feed.address)
+    if found >= 0:
+        stream, tick = divmod(found, feed.inputs.shape[1])
+        refuse_row(blueprint, feed.inputs[stream, tick], feed.targets[stream, min(tick, feed.targets.shape[1] - 1)],
+                   ("X", "Y"), f"{first_axis} {stream}, row {tick}" if first_axis else f"row {tick}")  # fmt: skip
+
+
+def refuse_row(blueprint: Blueprint, x: np.ndarray, y: np.ndarray, names: tuple[str, str], place: str) -> NoReturn:
+    """Explain a row that compiled code has refused."""
+    finite = f"finite in {blueprint.dtype}"
+    if blueprint.symbols and x[0] not in range(blueprint.n_inputs):
+        raise ValueError(f"{names[0]} at {place} must be a symbol from 0 to {blueprint.n_inputs - 1}, not {x[0]:g}")
+    if not np.isfinite(x).all():
+        column = int(np.argmin(np.isfinite(x)))
+        raise ValueError(f"{names[0]} at {place} must be {finite}, but column {column} is {x[column]}")
+    if blueprint.classifies:
+        raise ValueError(f"{names[1]} at {place} must be a class from 0 to {blueprint.n_outputs - 1}, not {y[0]:g}")
+    binary = blueprint.loss == "binary_cross_entropy"
+    column = int(np.argmax((y < 0) | (y > 1) if binary else np.isinf(y)))
+    wanted = "from 0 to 1" if binary else finite
+    raise ValueError(f"{names[1]} at {place} must be {wanted}, or NaN for no label, but column {column} is {y[column]}")
