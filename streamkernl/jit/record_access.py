@@ -87,11 +87,15 @@ class _Fields(AttributeTemplate):
     key = RecordType
 
     def generic_resolve(self, kind: RecordType, name: str) -> Any:
-        return kind.field_type(name) if name in kind.record.FIELDS else None
+        if name in kind.record.FIELDS:
+            return kind.field_type(name)
+        return types.boolean if isinstance(getattr(kind.record, name, None), bool) else None
 
 
 @lower_getattr_generic(RecordType)
 def _read(context: Any, builder: Any, kind: RecordType, header: Any, name: str) -> Any:
+    if name not in kind.record.FIELDS:  # a flag of the class, so the branches on it compile away
+        return ir.IntType(1)(getattr(kind.record, name))
     field, result = kind.record.FIELDS[name], kind.field_type(name)
     if field.kind == "record":
         return _load_record(builder, header, field.word, result)

@@ -10,7 +10,7 @@ and the inner loop needs no check.
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -39,7 +39,10 @@ LARGEST_MOVE = 1e24  # this is lost in rounding long before a weight could overf
 
 
 class Descent(Record):
-    """An optimizer at work on some parameters."""
+    """An optimizer at work on some parameters. Make one with `start_descent`."""
+
+    keeps_mean: ClassVar[bool] = False  # flags of the class, so that the inner loops do not test them
+    keeps_square: ClassVar[bool] = False
 
     parameters: Scratch[list[Parameter]]
     rate: Setting
@@ -50,8 +53,6 @@ class Descent(Record):
     mean_decay: Setting
     square_decay: Setting
     epsilon: Setting
-    keeps_mean: Size
-    keeps_square: Size
     unbiased: Size
     updates: int
     mean_weight: Real  # the sum of mean_decay^k so far
@@ -76,8 +77,6 @@ class Descent(Record):
             mean_decay=moments.mean_decay or 0,
             square_decay=moments.square_decay or 0,
             epsilon=moments.epsilon,
-            keeps_mean=moments.mean_decay is not None,
-            keeps_square=moments.square_decay is not None,
             unbiased=moments.unbiased,
         )
         for parameter in parameters:
@@ -88,6 +87,24 @@ class Descent(Record):
 
     def is_sound(self) -> bool:
         return self.updates >= 0 and all(0 <= sum_ < math.inf for sum_ in (self.mean_weight, self.square_weight))
+
+
+class WithMean(Descent):
+    keeps_mean = True
+
+
+class WithSquare(Descent):
+    keeps_square = True
+
+
+class WithBoth(Descent):
+    keeps_mean = keeps_square = True
+
+
+def start_descent(optimizer: Optimizer, parameters: list[Parameter]) -> Descent:
+    moments = optimizer.moments()
+    kinds = (Descent, WithSquare) if moments.mean_decay is None else (WithMean, WithBoth)
+    return kinds[moments.square_decay is not None](optimizer, parameters)
 
 
 @kernel
@@ -131,7 +148,7 @@ def begin_update(descent: Descent, norm: Any) -> Any:
 
 
 @kernel
-def descend(descent: Descent, parameter: Parameter, block: int, j: Any, k: int, gradient: Any) -> Any:
+def descend(descent: Descent, parameter: Parameter, block: int, j: Any, k: int, gradient: Any, bias: Any) -> Any:
     """Step one pack of weights, after `begin_update`, and return their new values."""
     direction = gradient
     if descent.keeps_mean:
@@ -141,7 +158,7 @@ def descend(descent: Descent, parameter: Parameter, block: int, j: Any, k: int, 
         square = descent.square_decay * parameter.square[block, j, k] + gradient * gradient
         parameter.square[block, j, k] = square
         direction *= rough_rsqrt(square + descent.floor)
-    shrink = 1.0 if k == parameter.bias_column else descent.shrink
+    shrink = 1.0 if bias else descent.shrink
     value = shrink * parameter.value[block, j, k] - descent.step * direction
     parameter.value[block, j, k] = value
     return value
@@ -168,7 +185,8 @@ def spend_gradient(descent: Descent, parameter: Parameter, scale: Any) -> None:
         for j in lanes(rows):
             for k in range(first, stop):
                 if not descent.diverged:
-                    descend(descent, parameter, block, j, k, scale * parameter.gradient[block, j, k])
+                    gradient = scale * parameter.gradient[block, j, k]
+                    descend(descent, parameter, block, j, k, gradient, k == parameter.bias_column)
                 parameter.gradient[block, j, k] = 0.0
 
 

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from streamkernl.cells import Cell
 from streamkernl.jit import Record, Size, kernel, subroutine
-from streamkernl.network.descent import Descent
+from streamkernl.network.descent import Descent, start_descent
 from streamkernl.network.layer import Layer, advance_layer, present
 from streamkernl.network.optimizers import Optimizer
 from streamkernl.network.readout import Readout
@@ -44,7 +44,7 @@ class Network(Record):
             layers.append(Layer(real, cell, inputs, symbols, (depth + 1) * side_by_side, side_by_side))
             inputs, symbols = cell.units, False
         readout = Readout(real, inputs, outputs, loss, episodes or depth + 1, side_by_side)
-        descent = Descent(optimizer, [*(layer.weights for layer in layers), readout.weights, readout.bias])
+        descent = start_descent(optimizer, [*(layer.weights for layer in layers), readout.weights, readout.bias])
         super().__init__(real, layers=layers, readout=readout, descent=descent, depth=depth, latest=depth - 1)
 
     def initialise(self, rng: np.random.Generator) -> None:

@@ -34,7 +34,7 @@ from streamkernl.jit import (
     total,
     zeros,
 )
-from streamkernl.network.descent import Descent, begin_update, descend
+from streamkernl.network.descent import Descent, begin_update, descend, start_descent
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network
 from streamkernl.network.optimizers import Optimizer
@@ -111,7 +111,7 @@ class Kernel(Router):
             literal=rule.literal,
             beta=beta,
             log_gamma=log_gamma,
-            descent=Descent(optimizer, learned or [log_gamma]),
+            descent=start_descent(optimizer, learned or [log_gamma]),
             twin=Twin(layer, rule.noise),
             basis=zeros(real, episodes, variables, units),
             miss=zeros(real, episodes, 1, units),
@@ -222,12 +222,12 @@ def fit_and_blame(fit: Kernel, layer: Layer, norm: Any) -> None:
                 beta = fit.beta.value[variable, j, i]
                 pull += beta * miss[i]
                 if stepping:
-                    beta = descend(descent, fit.beta, variable, j, i, basis * miss[i])
+                    beta = descend(descent, fit.beta, variable, j, i, basis * miss[i], False)
                 blame += beta * delta[i]
             layer.blame[0, variable, j] = blame
             if fit.learns_gamma and not descent.diverged:
                 gradient = scale * gamma_gradient(fit, layer, 0, 0, variable, j, pull)
-                log_gamma = descend(descent, fit.log_gamma, variable, j, 0, gradient)
+                log_gamma = descend(descent, fit.log_gamma, variable, j, 0, gradient, True)
                 fit.log_gamma.value[variable, j, 0] = clamp(log_gamma, LOWEST, HIGHEST)
     if descent.diverged:  # the tick's caller looks for a fault in the weights' update, which this blame causes
         for j in lanes(layer.units):

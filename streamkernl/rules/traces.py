@@ -191,39 +191,34 @@ def pass_over_weights(
 ) -> None:
     """One pass moves the trace on, steps the weights, and starts the next tick's product with them."""
     gates, units, router = len(layer.drives), layer.units, eligibility.router
-    seen, h = layer.seen[0], layer.tape.state[0, 0]
+    h = layer.tape.state[0, 0]
     for turn in range(gates):
         gate = gates - 1 - turn if backwards else turn
         variable, (first, stop) = layer.drives[gate], span(layer.weights, gate)
         for j in lanes(units, backwards):
-            decay, slope = layer.tape.carry[0, variable, j], layer.tape.slope[0, gate, j]
-            blame, ahead, response = scale * layer.blame[0, variable, j], 0.0, 0.0
+            row = layer.tape.carry[0, variable, j], layer.tape.slope[0, gate, j], scale * layer.blame[0, variable, j]
+            ahead, response, other_ahead, other_response = 0.0, 0.0, 0.0, 0.0
             for k in range(first, units):
-                weight = move(eligibility, layer, descent, gate, j, k, decay, slope * seen[k], blame, learning)
-                ahead += weight * h[k]
-                response += weight * probe(router, k)
-            for k in range(units, stop):
-                move(eligibility, layer, descent, gate, j, k, decay, slope * seen[k], blame, learning)
-            layer.ahead[0, gate, j] = ahead + layer.weights.value[gate, j, units]
-            keep_response(router, gate, j, response)
+                weight = move(eligibility, layer, descent, learning, gate, j, k, row, False)
+                # Two sums take turns, so that neither waits for its last term.
+                ahead, other_ahead = other_ahead + weight * h[k], ahead
+                response, other_response = other_response + weight * probe(router, k), response
+            bias = move(eligibility, layer, descent, learning, gate, j, units, row, True)
+            for k in range(units + 1, stop):
+                move(eligibility, layer, descent, learning, gate, j, k, row, False)
+            layer.ahead[0, gate, j] = ahead + other_ahead + bias
+            keep_response(router, gate, j, response + other_response)
     layer.primed = 1
 
 
 @kernel
 def move(
-    eligibility: Eligibility,
-    layer: Layer,
-    descent: Descent,
-    gate: int,
-    j: Any,
-    k: int,
-    decay: Any,
-    news: Any,
-    blame: Any,
-    learning: Any,
+    eligibility: Eligibility, layer: Layer, descent: Descent, learning: Any, gate: int, j: Any, k: int, row: Any, bias: Any
 ) -> Any:
-    trace = decay * eligibility.trace[gate, j, k] + news
+    """Move one pack of traces on, and return its weights."""
+    decay, slope, blame = row
+    trace = decay * eligibility.trace[gate, j, k] + slope * layer.seen[0, k]
     eligibility.trace[gate, j, k] = trace
     if learning:
-        return descend(descent, layer.weights, gate, j, k, blame * trace)
+        return descend(descent, layer.weights, gate, j, k, blame * trace, bias)
     return layer.weights.value[gate, j, k]
