@@ -131,9 +131,9 @@ def lanewise(function: Any, formula: Callable[..., Any], *patterns: Any, test: b
 
     @primitive(function, *patterns)
     def define(gpu: bool, *kinds: Any) -> Meaning:
-        pack = common(*kinds)
-        if pack is None and not patterns and all(isinstance(kind, PLAIN) for kind in kinds):
-            pack = Pack(64)
+        # Plain numbers give a plain number, which will not drag the packs that it meets up to float64.
+        plain = not patterns and all(isinstance(kind, PLAIN) for kind in kinds)
+        pack = Pack(64) if plain else common(*kinds)
         if pack is None:
             return None
 
@@ -142,7 +142,7 @@ def lanewise(function: Any, formula: Callable[..., Any], *patterns: Any, test: b
             result = formula(*(Expression(builder, pack, value, gpu) for value in widened))
             return result if test else result.value
 
-        return truth(pack.width) if test else pack, emit
+        return truth(pack.width) if test else types.float64 if plain else pack, emit
 
 
 _PAIRS = [(Pack, types.Any), *((plain, Pack) for plain in PLAIN)]

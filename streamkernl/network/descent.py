@@ -127,7 +127,8 @@ def begin_update(descent: Descent, norm: Any) -> Any:
     scale = (limit / norm) * (limit / norm) if norm > limit else 1.0
     if scale * norm > descent.clip:
         scale = descent.clip / norm
-    rate = descent.rate / (1 + descent.decay * sqrt(descent.rate * 0 + (descent.updates + 1)))
+    root = sqrt(descent.rate * 0 + (descent.updates + 1))  # in our precision
+    rate = descent.rate / (1 + descent.decay * root)
     if not (
         norm < LARGEST_NORM / UNIT and scale * norm < LARGEST_NORM and rate * max(scale * norm, 1.0) < LARGEST_MOVE
     ):
