@@ -48,7 +48,7 @@ def entry(function: Callable[..., int], *arguments: Record | type[int], variant:
 
     `variant` is the function that a closure was made from. Only code of this package is kept on disk.
     """
-    structures = tuple(argument.structure() if isinstance(argument, Record) else None for argument in arguments)
+    structures = tuple(argument.structure if isinstance(argument, Record) else None for argument in arguments)
     key = function.__code__, structures, variant
     if key not in _loaded:
         with global_compiler_lock:

@@ -5,7 +5,8 @@ pointer, length and stride. Sizes and rates are data there, so changing them nev
 """
 
 from collections.abc import Iterator
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -36,12 +37,16 @@ class Field(NamedTuple):
     scratch: bool
 
 
-class Structure(NamedTuple):
-    """All that compiled code depends on."""
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """All that compiled code depends on. Equal structures are one object, which makes them quick to look up."""
 
     record: type["Record"]
     bits: int
     children: tuple[tuple[str, "Structure"], ...]
+
+
+_structure = cache(Structure)
 
 
 class Record:
@@ -81,8 +86,10 @@ class Record:
             self.__dict__[name] = value
         elif field.kind in ("int", "real"):
             team.barrier()
-            if team.rank == 0:
-                (self.header[field.word :] if field.kind == "int" else self._real_slot(field))[0] = value
+            if team.rank == 0 and field.kind == "int":
+                self.header[field.word] = value
+            elif team.rank == 0:
+                self._real_slot(field)[0] = value
             team.barrier()
         else:
             words = self._describe(name, field, value)
@@ -118,12 +125,11 @@ class Record:
                 value = getattr(self, name)
                 yield from ((name, child) for child in (value if field.kind == "list" else [value]))
 
+    @cached_property
     def structure(self) -> Structure:
-        found: dict[str, Structure] = {}
-        for name, child in self.children():
-            if name not in found:  # the records of a list are all alike
-                found[name] = child.structure()
-        return Structure(type(self), 8 * self.real.itemsize, tuple(found.items()))
+        """The records of a list must all be alike, and a child may be replaced only by its like."""
+        found = {name: child.structure for name, child in self.children()}
+        return _structure(type(self), 8 * self.real.itemsize, tuple(found.items()))
 
     def saved(self, prefix: str = "") -> Iterator[tuple[str, "Record", str]]:
         """The path, owner and name of each array and scalar that belongs in a checkpoint."""

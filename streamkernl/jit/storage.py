@@ -16,7 +16,7 @@ def padded(count: int) -> int:
 
 
 def address_of(array: np.ndarray) -> int:
-    return int(array.ctypes.data)
+    return int(array.__array_interface__["data"][0])
 
 
 def zeros(real: DTypeLike, *shape: int) -> np.ndarray:
