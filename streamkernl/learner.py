@@ -2,8 +2,8 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -15,9 +15,11 @@ from streamkernl.checkpoint import Arrays, Model, dump, restore
 from streamkernl.engine.batch import Batcher, cores
 from streamkernl.engine.blueprint import Blueprint
 from streamkernl.engine.intake import Feed
+from streamkernl.engine.live import UNREAD, Door, serve_objects
 from streamkernl.engine.machine import Machine
 from streamkernl.engine.online import CONTINUE, DIVERGED, FINISH, LEARN, PREDICT, serve
-from streamkernl.jit import entry
+from streamkernl.jit import Entry, entry
+from streamkernl.jit.objects import KNOWN
 from streamkernl.network.optimizers import Adam, Optimizer
 from streamkernl.rows import as_feed, as_row, check_values, refuse_row
 from streamkernl.rules import Rule, TracedBPTT
@@ -25,6 +27,8 @@ from streamkernl.settings import check_whole
 
 DEFAULT_RULE = TracedBPTT()
 DEFAULT_OPTIMIZER = Adam(3e-3)
+ADVICE = "Lower the optimizer's rate, give it clip=, or scale the inputs and targets to about 1."
+_new_tuple = tuple.__new__  # three times as fast as calling Tick
 State = list[dict[str, np.ndarray]]
 
 
@@ -86,47 +90,27 @@ class OnlineLearner(Model):
         self.settings = Blueprint(cells, n_inputs, n_outputs, rule, optimizer, loss, precision, seed, symbols)  # type: ignore[arg-type]
         self._machine = Machine(self.settings).initialise()
         self._batcher = Batcher(self._machine)
-        self._serve: Callable[..., int] = self._link_and_serve
-        inputs, targets = (
-            np.zeros((1, 1, width), precision) for width in (self.settings.input_width, self.settings.target_width)
-        )
-        self._row = Feed.of(inputs, targets, n_outputs)  # for single ticks
-        self._x, self._y, self._prediction, self._loss = (
-            inputs[0, 0],
-            targets[0, 0],
-            self._row.predictions[0, 0],
-            self._row.losses,
-        )
-        self._addresses = self._machine.address, self._row.address
+        self._door: Door | None = None
 
     def step(self, x: Any, y: Any = None) -> Tick:
         """One tick: predict from `x`, then learn from `y`. None or NaN means no label."""
         with self._lock:
-            own_x, own_y = self._x, self._y
-            # A row of the right dtype and shape skips even the call to `_put`, which a small tick would feel.
-            if type(x) is _ARRAY and x.dtype is own_x.dtype and x.shape == own_x.shape:
-                own_x[...] = x
-            else:
-                self._put(own_x, x, "x")
-            if type(y) is _ARRAY and y.dtype is own_y.dtype and y.shape == own_y.shape:
-                own_y[...] = y
-            else:
-                self._put(own_y, y, "y")
-            machine, row = self._addresses
-            ticks = self._serve(machine, row, LEARN, 0, 0, 1)
+            if self._door is None:
+                self._open_door()
+            ticks = self._enter(self._door_address, LEARN, x, y)
             if ticks < 0:
-                self._fail(ticks)
-            return _new_tuple(Tick, (ticks - 1, self._prediction.copy(), self._loss.item()))
+                ticks = self._enter_again(ticks, LEARN, x, y)
+            return _new_tuple(Tick, (ticks - 1, self._copy_prediction(), self._last_loss()))
 
     def predict(self, x: Any) -> np.ndarray:
         """What `step(x, ...)` would predict now. It changes nothing."""
         with self._lock:
-            self._put(self._x, x, "x")
-            machine, row = self._addresses
-            outcome = self._serve(machine, row, PREDICT, 0, 0, 1)
+            if self._door is None:
+                self._open_door()
+            outcome = self._enter(self._door_address, PREDICT, x, None)
             if outcome < 0:
-                self._fail(outcome, learning=False)
-            return self._prediction.copy()
+                self._enter_again(outcome, PREDICT, x, None)
+            return self._copy_prediction()
 
     def stream(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[Tick]:
         """A tick for each `(x, y)`, lazily: it pulls one pair for each tick that it yields.
@@ -176,9 +160,8 @@ class OnlineLearner(Model):
         A windowed rule first learns from the ticks of its unfinished window.
         """
         with self._lock:
-            outcome = self._serve(*self._addresses, FINISH, 0, 0, 0)
-            if outcome < 0:
-                self._fail(outcome)
+            if self.t and self._serve.call(self._machine.address, self._row.address, FINISH, 0, 0, 0) < 0:
+                self._diverge()
             self._machine.clear()
 
     @property
@@ -232,17 +215,37 @@ class OnlineLearner(Model):
         arguments = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
         return f"{type(self).__name__}({arguments})"
 
-    def _put(self, own: np.ndarray, given: Any, name: str) -> None:
-        if given is None and name == "y":
-            own.fill(math.nan)
-        elif isinstance(given, _SCALARS) and len(own) == 1 and -_SAFE < given < _SAFE:
-            own[0] = given
-        elif type(given) is _ARRAY and given.dtype is own.dtype and given.shape == own.shape:
-            own[...] = given
-        else:
-            row = as_row(given, f"{name} at row {self.t}", len(own), missing_ok=name == "y")
-            with np.errstate(over="ignore"):  # what overflows is refused as infinite
-                own[...] = row
+    @cached_property
+    def _serve(self) -> Entry:
+        """Compiling waits for the first tick, so that making or loading a learner is quick."""
+        self._machine.link()
+        return entry(serve, self._machine, self._row, int, int, int, int)
+
+    @cached_property
+    def _row(self) -> Feed:
+        """Room for a single tick."""
+        return as_feed(self.settings, np.zeros((1, self.settings.input_width)), None, ("ticks",), ("ticks",))
+
+    def _open_door(self) -> None:
+        row, machine = self._row, self._machine
+        door = Door(machine.real, known=KNOWN, row=row, machine=machine.address, serve=self._serve.address)
+        # Each is looked up once, since a whole tick can take less than a microsecond.
+        self._enter, self._door_address = entry(serve_objects, door, int, object, object).call, door.address
+        self._copy_prediction: Callable[[], np.ndarray] = row.predictions[0, 0].copy
+        self._last_loss, self._door = row.losses.item, door
+
+    def _enter_again(self, outcome: int, action: int, x: Any, y: Any) -> int:
+        """Convert rows that compiled code could not read, or explain why it refused them."""
+        place = f"row {self.t}"
+        if outcome == UNREAD:
+            x = as_row(x, f"x at {place}", self.settings.input_width, missing_ok=False)
+            y = as_row(y, f"y at {place}", self.settings.target_width, missing_ok=True)
+            outcome = self._enter(self._door_address, action, x, y)
+        if outcome == DIVERGED:
+            self._diverge(learning=action == LEARN)
+        if outcome < 0:
+            refuse_row(self.settings, self._row.inputs[0, 0], self._row.targets[0, 0], ("x", "y"), place)
+        return outcome
 
     def _checked_feed(self, X: Any, Y: Any) -> Feed:
         feed = as_feed(self.settings, X, Y, ("ticks",), ("ticks",))
@@ -256,26 +259,13 @@ class OnlineLearner(Model):
         check_values(self.settings, self._machine.intake, feed, "episode")
         return feed
 
-    def _link(self) -> None:
-        if self._serve == self._link_and_serve:
-            self._machine.link()
-            self._serve = entry(serve, self._machine, self._row, int, int, int, int).call
-
-    def _link_and_serve(self, *arguments: int) -> int:
-        """Compiling waits for the first tick, so that making or loading a learner is quick."""
-        self._link()
-        return self._serve(*arguments)
-
     def _serve_all(self, feed: Feed, action: int) -> None:
         ticks, stride = feed.inputs.shape[1], self.settings.ticks_between_signals
         for first in range(0, ticks, stride):
-            outcome = self._serve(self._machine.address, feed.address, action, 0, first, min(first + stride, ticks))
-            if outcome < 0:
-                self._fail(outcome, learning=action == LEARN)
+            if self._serve.call(self._machine.address, feed.address, action, 0, first, min(first + stride, ticks)) < 0:
+                self._diverge(learning=action == LEARN)
 
-    def _fail(self, outcome: int, learning: bool = True) -> NoReturn:
-        if outcome != DIVERGED:
-            refuse_row(self.settings, self._x, self._y, ("x", "y"), f"row {self.t}")
+    def _diverge(self, learning: bool = True) -> NoReturn:
         if not learning:
             raise DivergenceError(f"the prediction overflowed. {ADVICE}")
         self._machine.clear()
@@ -294,8 +284,3 @@ class OnlineLearner(Model):
 
     def _restore(self, arrays: Arrays) -> None:
         restore(self._machine, arrays)
-
-
-ADVICE = "Lower the optimizer's rate, give it clip=, or scale the inputs and targets to about 1."
-_ARRAY, _new_tuple = np.ndarray, tuple.__new__  # looked up once: a tick can take less than a microsecond
-_SCALARS, _SAFE = (float, int, np.floating, np.integer), 6e4

@@ -26,10 +26,10 @@ def as_numbers(given: Any, name: str) -> np.ndarray:
 
 
 def as_row(given: Any, name: str, width: int, missing_ok: bool) -> np.ndarray:
-    """One row. A single number counts as a row of one, and as a missing row if it is NaN."""
+    """One row, in float64. A single number counts as a row of one, and as a missing row if it is NaN."""
     row = as_numbers(given, name)
     if row.shape == (width,) or (row.ndim == 0 and (width == 1 or (missing_ok and np.isnan(row)))):
-        return row
+        return np.full(width, row, float)
     wanted = "be a single number" if width == 1 else f"have shape ({width},)"
     raise ValueError(f"{name} must {wanted}, but has shape {row.shape}")
 
@@ -58,8 +58,7 @@ def _row_by_row(given: Any, name: str, axes: tuple[str, ...], width: int, real: 
     if len(axes) > 1:
         parts = [as_rows(part, f"{name}[{k}]", axes[1:], width, real, missing_ok) for k, part in enumerate(given)]
     else:
-        rows = (as_row(row, f"{name}, row {k},", width, missing_ok) for k, row in enumerate(given))
-        parts = [np.broadcast_to(row, width) for row in rows]
+        parts = [as_row(row, f"{name} at row {k}", width, missing_ok) for k, row in enumerate(given)]
     for k, part in enumerate(parts):
         if len(part) != len(parts[0]):
             raise ValueError(f"{name}[{k}] has {len(part)} rows, but {name}[0] has {len(parts[0])}")

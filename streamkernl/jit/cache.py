@@ -28,13 +28,15 @@ from numba.core.runtime import rtsys
 
 from streamkernl.jit import processor
 from streamkernl.jit.compiler import OPTIONS, EntryCompiler
+from streamkernl.jit.objects import BORROWED
 from streamkernl.jit.primitives import I64, Meaning, primitive
 from streamkernl.jit.record_access import record_type
 from streamkernl.jit.records import Record, Structure
 
 PACKAGE = Path(__file__).resolve().parents[1]
 CORE = ("jit", "cells", "network", "rules", "engine")  # imports point one way, so these depend on no other
-MOST_FILES = 256
+MOST_FILES = 512
+PLAIN = {int: types.int64, object: BORROWED}
 
 
 class Entry(NamedTuple):
@@ -43,12 +45,13 @@ class Entry(NamedTuple):
     result: Any  # keeps the machine code alive
 
 
-def entry(function: Callable[..., int], *arguments: Record | type[int], variant: Any = None) -> Entry:
+def entry(function: Callable[..., int], *arguments: Record | type, variant: Any = None) -> Entry:
     """Compile or load `function`, for records built like these and for integers where `int` is given.
 
+    Where `object` is given it takes any Python object, for `jit.objects` to read, and then keeps the GIL.
     `variant` is the function that a closure was made from. Only code of this package is kept on disk.
     """
-    structures = tuple(argument.structure if isinstance(argument, Record) else None for argument in arguments)
+    structures = tuple(argument.structure if isinstance(argument, Record) else argument for argument in arguments)
     key = function.__code__, structures, variant
     if key not in _loaded:
         with global_compiler_lock:
@@ -60,8 +63,8 @@ def entry(function: Callable[..., int], *arguments: Record | type[int], variant:
 _loaded: dict[Any, Entry] = {}
 
 
-def _make(function: Any, structures: tuple[Structure | None, ...], variant: Any) -> Entry:
-    kinds = tuple(types.int64 if structure is None else record_type(structure) for structure in structures)
+def _make(function: Any, structures: tuple[Any, ...], variant: Any) -> Entry:
+    kinds = tuple(PLAIN.get(structure) or record_type(structure) for structure in structures)
     owners = [function, *filter(None, [variant]), *_classes(structures)]
     ours = all(owner.__module__.startswith(f"{PACKAGE.name}.") for owner in owners)
     path = _path(owners, kinds) if ours else None
@@ -70,7 +73,8 @@ def _make(function: Any, structures: tuple[Structure | None, ...], variant: Any)
         # Symbols of equal name would be taken for one another when several entry points are loaded.
         renamed = type(function)(function.__code__, function.__globals__, closure=function.__closure__)
         renamed.__qualname__ = f"{function.__name__}_{path.stem if path else len(_loaded)}"
-        dispatcher = numba.njit(types.int64(*kinds), nogil=True, pipeline_class=EntryCompiler, **OPTIONS)(renamed)
+        options = {**OPTIONS, "nogil": object not in structures, "pipeline_class": EntryCompiler}
+        dispatcher = numba.njit(types.int64(*kinds), **options)(renamed)
         result = dispatcher.overloads[kinds]
         if path:
             _write(path, result)
@@ -81,7 +85,8 @@ def _make(function: Any, structures: tuple[Structure | None, ...], variant: Any)
 def _classes(structures: Any) -> list[type]:
     return [
         found
-        for structure in filter(None, structures)
+        for structure in structures
+        if isinstance(structure, Structure)
         for found in (structure.record, *_classes(child for _, child in structure.children))
     ]
 

@@ -213,7 +213,15 @@ def pass_over_weights(
 
 @kernel
 def move(
-    eligibility: Eligibility, layer: Layer, descent: Descent, learning: Any, gate: int, j: Any, k: int, row: Any, bias: Any
+    eligibility: Eligibility,
+    layer: Layer,
+    descent: Descent,
+    learning: Any,
+    gate: int,
+    j: Any,
+    k: int,
+    row: Any,
+    bias: Any,
 ) -> Any:
     """Move one pack of traces on, and return its weights."""
     decay, slope, blame = row
