@@ -9,9 +9,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "cells": ["Cell", "GRU", "Gate", "LSTM", "RNN"],
     "checkpoint": ["load"],
+    "forecast.forecaster": ["Forecaster"],
+    "forecast.keyed": ["KeyedForecaster"],
     "gradients": ["gradient", "gradient_cosine"],
     "learner": ["DivergenceError", "OnlineLearner", "Result", "Tick"],
     "network.optimizers": ["Adam", "RMSprop", "SGD"],
+    "predictor.predictor": ["Predictor"],
     "rules": ["EProp", "KeRNL", "RFLO", "RTRL", "TBPTT", "TracedBPTT", "UORO"],
 }
 _SUBMODULES: list[str] = ["tasks"]

@@ -1,0 +1,92 @@
+"""What the models of raw data share: features that come and go, late linking, and checkpoints."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from streamkernl.checkpoint import Arrays, Model, dump, restore
+from streamkernl.estimators.columns import Column, Columns, Features, Table
+from streamkernl.limits import MOST_CATEGORIES_IN_ALL, MOST_FEATURES
+from streamkernl.settings import encode
+
+
+def to_bytes(value: Any) -> np.ndarray:
+    return np.frombuffer(json.dumps(value, default=encode).encode(), np.uint8)
+
+
+def from_bytes(array: np.ndarray) -> Any:
+    return json.loads(array.tobytes())
+
+
+class RawModel(Model):
+    """A subclass's `_core` is a record with a `scaler`, a `network` and a method `widen(new_columns)`."""
+
+    _core: Any
+    _serve: Callable[..., int]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.notes: dict[str, Any] = {}
+        """Any JSON of your own, such as your place in the stream. It is saved with the model, in one step."""
+        self._columns = Columns()
+        self._serve = self._link_and_serve
+
+    def _link(self) -> Callable[..., int]:
+        raise NotImplementedError
+
+    def _make_row(self) -> None:
+        """Set up the buffers of a single tick, for the features so far."""
+        raise NotImplementedError
+
+    def _link_and_serve(self, *arguments: int) -> int:
+        """Compiling waits for the first tick, so that making or loading a model is quick."""
+        self._serve = self._link()
+        return self._serve(*arguments)
+
+    def _admit(self, wanted: list[Column]) -> None:
+        columns, before = self._columns, len(self._columns.columns)
+        columns.admit(wanted)
+        if len(columns.columns) > before:
+            sources = [columns.cells[name] for name, _ in columns.columns]
+            self._core.scaler.widen(sources, [category is not None for _, category in columns.columns])
+            self._core.widen(columns.columns[before:])
+            self._make_row()
+
+    def _admitted_row(self, features: Features | None, place: str) -> list[float]:
+        row, wanted = self._columns.encode(features, place)
+        if wanted:
+            self._admit(wanted)
+            row, _ = self._columns.encode(features, place)
+        return row
+
+    def _stretches(self, table: Table, ticks: int, longest: int, cuts: Iterable[int] = ()) -> Iterator[tuple[int, int]]:
+        """Cut a table's rows where columns arrive, and admit those, just as single ticks would.
+
+        No stretch is longer than `longest`, so Ctrl-C is heard and the encoded rows stay small.
+        """
+        arrivals = self._columns.arrivals(table, ticks)
+        for first, stop in pairwise(sorted({*range(0, ticks, longest), *arrivals, *cuts, ticks})):
+            self._admit(arrivals.get(first, []))
+            yield first, stop
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
+        return f"{type(self).__name__}({arguments})"
+
+    def _state(self) -> Arrays:
+        self._core.network.machine.network.clear_spare()
+        return {"columns": to_bytes(self._columns.columns), "notes": to_bytes(self.notes), **dump(self._core)}
+
+    def _restore(self, arrays: Arrays) -> None:
+        self.notes = dict(from_bytes(arrays.pop("notes")))
+        columns = [(name, category) for name, category in from_bytes(arrays.pop("columns"))]
+        numeric = {name for name, category in columns if category is None}
+        if len(columns) > MOST_FEATURES + MOST_CATEGORIES_IN_ALL or len(set(columns)) < len(columns):
+            raise ValueError("its list of features is impossible")
+        if any(name in numeric for name, category in columns if category is not None):
+            raise ValueError("it has a feature that is both numeric and categorical")
+        self._admit(columns)
+        restore(self._core, arrays)

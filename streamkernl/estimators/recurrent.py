@@ -1,0 +1,88 @@
+"""A recurrent network inside another model's compiled tick. It runs on the learner's own compiled code."""
+
+from typing import Any
+
+import numpy as np
+
+from streamkernl.engine.blueprint import Blueprint
+from streamkernl.engine.intake import Feed
+from streamkernl.engine.machine import Machine
+from streamkernl.engine.online import CONTINUE, LEARN, PREDICT, serve
+from streamkernl.estimators.scaler import Scaler
+from streamkernl.jit import Matrix, Record, Scratch, Size, Vector, call, clamp, copy, entry, kernel, subroutine, zeros
+
+LARGEST_INPUT = 10.0  # with bounded inputs and bounded errors, a tick cannot overflow
+
+
+class Recurrent(Record):
+    machine: Machine
+    row: Scratch[Feed]
+    routine: Size  # the address of the learner's `serve`
+    inputs: Vector  # shares its memory with `row`
+    front: Matrix  # [variable, unit]: a state that runs ahead of the labels
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        real, (cell,) = blueprint.dtype, blueprint.cells
+        inputs, targets = np.zeros((1, 1, blueprint.n_inputs), real), np.zeros((1, 1, 1), real)
+        super().__init__(
+            real,
+            machine=Machine(blueprint).initialise(),
+            row=Feed.of(inputs, targets, blueprint.n_outputs),
+            inputs=inputs[0, 0],
+            front=zeros(real, len(cell.variables), cell.units),
+        )
+
+    def link(self) -> None:
+        self.machine.link()
+        self.routine = entry(serve, self.machine, self.row, int, int, int, int).address
+
+
+@kernel
+def _spare_state(network: Recurrent) -> Any:
+    return network.machine.network.layers[0].tape.state[network.machine.network.depth]
+
+
+@kernel
+def hidden(network: Recurrent) -> Any:
+    """The units' outputs behind the latest prediction."""
+    return _spare_state(network)[0]
+
+
+@kernel
+def outputs(network: Recurrent) -> Any:
+    return network.row.predictions[0, 0]
+
+
+@subroutine
+def show_features(network: Recurrent, first: int, scaler: Scaler) -> None:
+    """Fill the inputs from `first` on with the scaled features. If there are too many, some share an input."""
+    inputs = network.inputs
+    for k in range(first, len(inputs)):
+        level = 0.0
+        for column in range(k - first, len(scaler.level), len(inputs) - first):
+            level += scaler.level[column]
+        inputs[k] = clamp(level, -LARGEST_INPUT, LARGEST_INPUT)
+
+
+@kernel
+def predict(network: Recurrent) -> None:
+    """Predict from `inputs`, and change nothing."""
+    call(network.routine, network.machine, network.row, PREDICT, 0, 0, 1)
+
+
+@kernel
+def predict_onward(network: Recurrent) -> None:
+    """Predict from `inputs`, as the tick after the last one that was predicted in this way."""
+    spare = _spare_state(network)
+    for variable in range(len(spare)):
+        copy(spare[variable], network.front[variable])
+    call(network.routine, network.machine, network.row, CONTINUE, 0, 0, 1)
+    for variable in range(len(spare)):
+        copy(network.front[variable], spare[variable])
+
+
+@kernel
+def learn(network: Recurrent, target: Any) -> None:
+    """Make a whole tick of `inputs`. A target of NaN only advances the state."""
+    network.row.targets[0, 0, 0] = target
+    call(network.routine, network.machine, network.row, LEARN, 0, 0, 1)

@@ -1,0 +1,1 @@
+"""Forecasts of a raw series. `tick` shows how the parts fit together."""

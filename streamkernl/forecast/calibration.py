@@ -1,0 +1,126 @@
+"""The forecasts that were issued, their running score, and intervals that calibrate themselves.
+
+An interval reaches `usual error * exp(width ± skew)` to either side. After each value,
+
+    width += rate * (missed - (1 - level))      skew += rate * (missed above - missed below)
+
+so the share of misses is drawn to `1 - level` whatever the errors' distribution, as in adaptive conformal
+inference (Gibbs and Candès 2021).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streamkernl.estimators.gauge import REACH, pace
+from streamkernl.forecast.experts import slot_before
+from streamkernl.jit import Cube, Matrix, Record, Setting, Vector, clamp, exp, kernel, sqrt, subroutine, zeros
+
+POINT, BELOW, ABOVE, SCALE = range(4)  # what is kept of a forecast
+COUNT, ERROR, BASELINE, COVERED = range(4)  # the sums of a score
+RECENT_SPAN = 1000.0
+ERROR_SPANS = (10.0, 200.0)
+RATE = 0.05
+LEAST_ERROR = 1e-6  # in units
+
+
+class Calibration(Record):
+    level: Setting
+    slot: int  # holds the latest forecasts
+    issued: Cube  # [slot, step, POINT to SCALE], in raw terms
+    baseline: Vector  # [slot]: the last value at the time
+    pushed: Vector  # [slot]: the effect of known features since
+    usual: Matrix  # [span, step]: the running error over SCALE
+    count: Vector  # [step]
+    width: Vector  # [step]
+    skew: Vector  # [step]
+    sums: Cube  # [all or recent, COUNT to COVERED, step]
+
+    def __init__(self, horizon: int, level: float) -> None:
+        vectors = {name: zeros(np.float64, horizon) for name in ("baseline", "pushed", "count", "width", "skew")}
+        issued, usual = (
+            np.full((horizon, horizon, 4), math.nan),
+            np.sqrt(np.arange(1.0, horizon + 1) + np.zeros((2, 1))),
+        )
+        super().__init__(np.float64, level=level, issued=issued, usual=usual, sums=np.zeros((2, 4, horizon)), **vectors)
+        self.width[:] = math.log(-math.log1p(-level))  # right for Laplace errors
+
+    def is_sound(self) -> bool:
+        return 0 <= self.slot < len(self.baseline)
+
+
+@kernel
+def push(calibration: Calibration, effect: Any) -> None:
+    for slot in range(len(calibration.pushed)):
+        calibration.pushed[slot] += effect
+
+
+@subroutine
+def judge(calibration: Calibration, value: Any, adapts: Any) -> None:
+    """Score every forecast of this value, and let the intervals learn from it if it `adapts`."""
+    horizon, sums = len(calibration.baseline), calibration.sums
+    for step in range(horizon):
+        slot = slot_before(calibration.slot, step, horizon)
+        issued = calibration.issued[slot, step]
+        point = issued[POINT] + calibration.pushed[slot]
+        if point != point:
+            continue
+        above = 1.0 if value > point + issued[ABOVE] else 0.0
+        below = 1.0 if value < point - issued[BELOW] else 0.0
+        error = abs(value - point)
+        for kind in range(2):
+            memory = 1 - kind / RECENT_SPAN
+            sums[kind, COUNT, step] = memory * sums[kind, COUNT, step] + 1
+            sums[kind, ERROR, step] = memory * sums[kind, ERROR, step] + error
+            sums[kind, BASELINE, step] = memory * sums[kind, BASELINE, step] + abs(value - calibration.baseline[slot])
+            sums[kind, COVERED, step] = memory * sums[kind, COVERED, step] + 1 - above - below
+        if adapts and issued[SCALE] > 0:
+            _adapt(calibration, step, error / issued[SCALE], above, below)
+
+
+@kernel
+def _adapt(calibration: Calibration, step: int, error: Any, above: Any, below: Any) -> None:
+    calibration.count[step] += 1
+    error = min(error, REACH * max(calibration.usual[1, step], 0.1))
+    for k in range(len(calibration.usual)):
+        # Errors far ahead overlap, so it takes more of them to say as much.
+        share = pace(calibration.count[step] + 3, ERROR_SPANS[k] * (step + 1))
+        calibration.usual[k, step] += share * (error - calibration.usual[k, step])
+    rate = RATE / sqrt(step + 1.0)
+    calibration.width[step] = clamp(calibration.width[step] + rate * (above + below - 1 + calibration.level), -5.0, 5.0)
+    calibration.skew[step] = clamp(calibration.skew[step] + rate * (above - below), -1.0, 1.0)
+
+
+@subroutine
+def issue(calibration: Calibration, base: Any, unit: Any, offsets: Any, last: Any, gap: int, moves: Any) -> None:
+    """Forecast `base + unit * offsets`, or `base` alone unless it `moves`, after so many missing values."""
+    horizon = len(calibration.baseline)
+    slot = calibration.slot = slot_before(calibration.slot, horizon - 1, horizon)
+    calibration.baseline[slot], calibration.pushed[slot] = last, 0.0
+    for step in range(horizon):
+        issued, scale = calibration.issued[slot, step], unit * sqrt(1 + gap / (step + 1))
+        usual = sqrt(calibration.usual[0, step] * calibration.usual[1, step])
+        reach, lean = scale * max(usual, LEAST_ERROR) * exp(calibration.width[step]), exp(calibration.skew[step])
+        issued[POINT] = base + unit * offsets[step] if moves else base
+        issued[BELOW], issued[ABOVE], issued[SCALE] = reach / lean, reach * lean, scale
+
+
+@subroutine
+def write_interval(calibration: Calibration, step: int, effect: Any, result: Any, place: int, stride: int) -> None:
+    """Put the latest forecast of a step into a row: its point, and at each `stride` further its bounds."""
+    issued = calibration.issued[calibration.slot, step]
+    point = issued[POINT] + effect
+    result[place], result[place + stride], result[place + 2 * stride] = (
+        point,
+        point - issued[BELOW],
+        point + issued[ABOVE],
+    )
+
+
+@kernel
+def surprise(calibration: Calibration, error: Any) -> Any:
+    """An error of the latest one-step forecast, over the interval's reach on that side."""
+    issued = calibration.issued[calibration.slot, 0]
+    reach = issued[ABOVE] if error > 0 else issued[BELOW]
+    return abs(error) / reach if reach > 0 else math.nan

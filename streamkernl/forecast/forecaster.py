@@ -1,0 +1,174 @@
+"""`Forecaster`: it checks what it is given, owns the state, and calls the compiled tick."""
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamkernl.estimators.columns import Features, Table, as_cells, as_number, as_table
+from streamkernl.estimators.model import RawModel
+from streamkernl.forecast.experts import PARTS
+from streamkernl.forecast.results import Forecast, Score
+from streamkernl.forecast.tick import FORECASTS, Core, Sheet, serve
+from streamkernl.jit import entry
+from streamkernl.limits import LARGEST_VALUE, LONGEST_HORIZON
+from streamkernl.settings import check_choice, check_number, check_whole
+
+Ahead = Features | Sequence[Features | None] | None
+
+
+class Forecaster(RawModel):
+    """Forecasts a series `horizon` ticks ahead, in its own units, with intervals that cover `level` of it.
+
+    `known` names the features whose future values you can give, as a calendar's, or is True for all. Any
+    other feature is used only for the ticks after its own. `parts` chooses among the models that are mixed.
+
+    >>> import math, streamkernl as sk
+    >>> forecaster = sk.Forecaster(horizon=3)
+    >>> for t in range(3000):
+    ...     forecast = forecaster.update(1000 + 50 * math.sin(2 * math.pi * t / 12))
+    >>> forecast.point.round().tolist()
+    [1000.0, 1025.0, 1043.0]
+    """
+
+    def __init__(
+        self,
+        horizon: int = 1,
+        level: float = 0.9,
+        seed: int = 0,
+        *,
+        known: Collection[str] | bool = (),
+        parts: Collection[str] = PARTS,
+    ) -> None:
+        super().__init__()
+        check_whole("horizon", horizon, 1, LONGEST_HORIZON)
+        check_number("level", level, 0, 1, above=True)
+        self.horizon, self.level, self.seed = int(horizon), float(level), seed
+        self.known = known if isinstance(known, bool) else _names("known", known)
+        self.parts = _names("parts", parts)
+        for part in self.parts:
+            check_choice("each of parts", part, PARTS)
+        self._core = Core(self.horizon, self.level, seed, self.known, self.parts)
+        self._make_row()
+
+    def update(self, value: Any, features: Features | None = None, ahead: Ahead = None) -> Forecast:
+        """Learn the next value, which is None or NaN if missing, and forecast the ticks after it.
+
+        `features` maps names to this tick's numbers and categories. `ahead` is as in `predict`.
+        """
+        with self._lock:
+            if not (isinstance(value, float) and -LARGEST_VALUE < value < LARGEST_VALUE):
+                value = as_number(value, f"value at row {self.t}")
+            rows = 1
+            if features is not None or ahead is not None or self._columns.cells:
+                rows = self._put_features(features, ahead)
+            self._value[0] = value
+            self._serve(self._core.address, self._row.address, 1, rows)
+            return Forecast(self._result.copy())
+
+    def predict(self, ahead: Ahead = None) -> Forecast:
+        """The latest forecast again. It changes nothing.
+
+        `ahead` gives the known features of the next tick, or is a list of them for each tick to come. What it
+        leaves out is taken to stay as it was.
+        """
+        with self._lock:
+            future = self._future(ahead)
+            if future:
+                self._row.features[: len(future)] = future
+            self._result[:FORECASTS] = math.nan
+            self._serve(self._core.address, self._row.address, 0, len(future))
+            return Forecast(self._result.copy())
+
+    def stream(self, values: Iterable[Any], features: Iterable[Features | None] | None = None) -> Iterator[Forecast]:
+        """A forecast for each value, lazily: it pulls one value for each forecast that it yields."""
+        if features is None:
+            return map(self.update, values)
+        return itertools.starmap(self.update, zip(values, features, strict=True))
+
+    def run(self, series: Any, features: Any = None) -> Forecast:
+        """Many ticks in one compiled loop; row t is made after `series[t]`. All rows are checked first.
+
+        `features` maps names to columns, as a data frame does, or holds a mapping for each row. Known
+        features serve as each earlier row's `ahead`, and may run on for `horizon` rows past the series.
+        """
+        values = as_cells(series, "series", as_number)
+        table = self._checked_table(features, len(values))
+        results = np.empty((len(values), len(self._result)))
+        with self._lock:
+            for first, stop in self._stretches(table, len(values), 1 + 8192 // self.horizon):
+                rows = self._columns.encode_table(table, first, stop + self.horizon)
+                sheet = Sheet(np.float64, values=values[first:stop], features=rows, results=results[first:stop])
+                self._serve(self._core.address, sheet.address, stop - first, len(rows))
+        return Forecast(results)
+
+    @property
+    def t(self) -> int:
+        """The ticks so far."""
+        return self._core.t
+
+    @property
+    def score(self) -> Score:
+        """How all forecasts so far have done, beside repeating the last value."""
+        with self._lock:
+            return Score.of(self._core.calibration.sums[0])
+
+    @property
+    def recent_score(self) -> Score:
+        """Like `score`, but it fades over about a thousand values."""
+        with self._lock:
+            return Score.of(self._core.calibration.sums[1])
+
+    def _is_known(self, name: str) -> bool:
+        return self.known if isinstance(self.known, bool) else name in self.known
+
+    def _put_features(self, features: Features | None, ahead: Ahead) -> int:
+        place = f"row {self.t}"
+        if ahead is not None:
+            self._future(ahead, features)  # a bad one is refused before this row's features are admitted
+        rows = [self._admitted_row(features, place), *self._future(ahead)]
+        self._row.features[: len(rows)] = rows
+        return len(rows)
+
+    def _future(self, ahead: Ahead, present: Features | None = None) -> list[list[float]]:
+        if ahead is None:
+            return []
+        ticks = [ahead] if isinstance(ahead, Mapping) else ahead
+        if not isinstance(ticks, Sequence) or len(ticks) > self.horizon:
+            raise ValueError(f"ahead must be a mapping, or a list of up to horizon={self.horizon} of them")
+        rows = [self._columns.encode(tick, f"step {step} of ahead")[0] for step, tick in enumerate(ticks, 1)]
+        if present is not None:
+            as_table([present, *ticks])  # a new feature must be of one kind in both
+        for name in itertools.chain.from_iterable(filter(None, ticks)):
+            if not self._is_known(name):
+                raise ValueError(f"ahead gives {name!r}, so make the forecaster with known=[{name!r}]")
+        return rows
+
+    def _checked_table(self, features: Any, ticks: int) -> Table:
+        table = {} if features is None else as_table(features)
+        for name, column in table.items():
+            if not ticks <= len(column) <= ticks + (self.horizon if self.known else 0):
+                raise ValueError(f"series has {ticks} rows, but feature {name!r} has {len(column)}")
+        return table
+
+    def _make_row(self) -> None:
+        features = np.zeros((1 + self.horizon, len(self._columns.cells)))
+        results = np.zeros((1, FORECASTS + 3 * self.horizon))
+        self._row = Sheet(np.float64, values=np.zeros(1), features=features, results=results)
+        self._value, self._result = self._row.values, results[0]
+
+    def _link(self) -> Callable[..., int]:
+        self._core.network.link()
+        return entry(serve, self._core, self._row, int, int).call
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("horizon", "level", "seed", "known", "parts")}
+
+
+def _names(what: str, names: Any) -> tuple[str, ...]:
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"{what} must be a list of names, not {names!r}")
+    return tuple(sorted(names))

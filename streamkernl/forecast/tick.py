@@ -1,0 +1,112 @@
+"""One tick of a forecaster, and the loop over ticks. Every way of running one goes through `serve`."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamkernl.estimators.columns import Column
+from streamkernl.estimators.recurrent import Recurrent
+from streamkernl.estimators.scaler import Scaler, adapt, read
+from streamkernl.forecast.calibration import Calibration, issue, judge, push, surprise, write_interval
+from streamkernl.forecast.changes import Changes, base, skip, take
+from streamkernl.forecast.experts import Experts, boldest_guess, learn, look_ahead
+from streamkernl.forecast.known import Known, effect_of, learn_effect, start_from_now
+from streamkernl.jit import Matrix, Record, Vector, flush_denormals, kernel, restore_denormals
+
+LONGEST_TRUSTED_GAP = 8  # after more missing values than this, a change mostly tells of the gap
+LONGEST_IDLE = 512  # after this many ticks without movement the experts rest, and so forget nothing
+EXPECTED, SURPRISE, FORECASTS = 0, 3, 4  # where each begins in a row of results
+
+
+class Core(Record):
+    t: int
+    scaler: Scaler
+    known: Known
+    changes: Changes
+    experts: Experts
+    calibration: Calibration
+
+    def __init__(
+        self, horizon: int, level: float, seed: int, known: Collection[str] | bool, parts: Collection[str]
+    ) -> None:
+        super().__init__(
+            np.float64,
+            scaler=Scaler(),
+            known=Known(known),
+            changes=Changes(),
+            experts=Experts(horizon, parts, seed),
+            calibration=Calibration(horizon, level),
+        )
+
+    @property
+    def network(self) -> Recurrent:
+        return self.experts.network
+
+    def widen(self, columns: Sequence[Column]) -> None:
+        self.known.widen(columns)
+        self.experts.widen(columns)
+
+
+class Sheet(Record):
+    """The caller's arrays, which have no padding."""
+
+    values: Vector  # [tick]
+    features: Matrix  # [tick, cell]; it may run on into the future
+    results: Matrix  # [tick, result]: EXPECTED, SURPRISE, then the points, the lower and the upper bounds
+
+
+@kernel
+def observe(core: Core, value: Any, row: Any, result: Any) -> None:
+    changes, experts, calibration, known = core.changes, core.experts, core.calibration, core.known
+    effect, is_seen, was_awake = 0.0, value == value, changes.idle < LONGEST_IDLE
+    expected = experts.unit[experts.slot] * experts.mixed[experts.slot, 0] if was_awake else 0.0
+    if len(known.columns):
+        start_from_now(known)
+        effect = effect_of(known, core.scaler, row)
+        if is_seen and changes.gap == 0 and changes.last == changes.last:
+            learn_effect(known, value - changes.last, value - base(changes) - expected)
+        push(calibration, effect)
+        changes.anchor += effect
+    read(core.scaler, row)
+    adapt(core.scaler, row)
+
+    write_interval(calibration, 0, effect, result, EXPECTED, 1)
+    result[SURPRISE] = surprise(calibration, value - result[EXPECTED])
+    is_trusted = is_seen and changes.gap <= LONGEST_TRUSTED_GAP
+    if is_seen:
+        judge(calibration, value, was_awake)
+        change = take(changes, value, boldest_guess(experts))
+    else:
+        change = skip(changes, expected)
+
+    unit = changes.unit.size[0]
+    is_awake = unit > 0 and changes.idle < LONGEST_IDLE
+    if is_awake:
+        learn(experts, change, is_trusted)
+        look_ahead(experts, change, unit, changes.steady_unit.size[0], core.scaler)
+    issue(calibration, base(changes), unit, experts.mixed[experts.slot], changes.last, changes.gap, is_awake)
+    core.t += 1
+
+
+@kernel
+def report(core: Core, future: Any, result: Any) -> None:
+    """Write the latest forecasts, with the effect of the known features in the rows of `future`."""
+    horizon, effect = len(core.calibration.baseline), 0.0
+    start_from_now(core.known)
+    for step in range(horizon):
+        if len(core.known.columns) and step < len(future):
+            effect = effect_of(core.known, core.scaler, future[step])
+        write_interval(core.calibration, step, effect, result, FORECASTS + step, horizon)
+    start_from_now(core.known)  # so that asking leaves no mark on a checkpoint
+
+
+def serve(core: Core, sheet: Sheet, ticks: int, rows: int) -> int:
+    """Run so many ticks, with so many rows of features. With no ticks, only report, and take the rows as the future."""
+    mode = flush_denormals()
+    for tick in range(max(ticks, 1)):
+        if ticks:
+            observe(core, sheet.values[tick], sheet.features[tick], sheet.results[tick])
+        report(core, sheet.features[min(tick + 1, ticks) : rows], sheet.results[tick])
+    restore_denormals(mode)
+    return 0

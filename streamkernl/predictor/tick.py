@@ -1,0 +1,211 @@
+"""One tick of a predictor: three models of the target, and their mixture.
+
+    linear    a regression on the scaled features
+    network   an LSTM on them, which also remembers earlier rows
+    head      a regression on the features, on fixed random bends of them, and on the network's state
+
+For classes the regressions are logistic. They take Newton steps with one curvature for all classes, so a
+class that comes late costs nothing until it does.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamkernl.cells import LSTM
+from streamkernl.engine.blueprint import Blueprint
+from streamkernl.estimators import recurrent
+from streamkernl.estimators.columns import Column
+from streamkernl.estimators.mixture import Mixture, mix, reweigh
+from streamkernl.estimators.recurrent import Recurrent
+from streamkernl.estimators.regression import Regression, absorb, correct, estimate, fit
+from streamkernl.estimators.scaler import Scaler, adapt, in_units, read, scale_of
+from streamkernl.jit import (
+    Matrix,
+    Record,
+    Scratch,
+    Size,
+    Vector,
+    clamp,
+    exp,
+    flush_denormals,
+    kernel,
+    lanes,
+    restore_denormals,
+    sqrt,
+    subroutine,
+    tanh,
+    zeros,
+)  # fmt: skip
+from streamkernl.network.optimizers import Adam
+from streamkernl.rules import TracedBPTT
+
+LEARN, PREDICT, PREDICT_ONWARD = range(3)  # what `serve` can do
+HEAD, LINEAR, NETWORK = range(3)
+NETWORK_INPUTS = 48
+BENDS = 32
+LEAST_CURVATURE = 0.02
+LEAST_CHANCE = 1e-6
+UNSEEN = -40.0  # the network's logit for a class that has not come, so that it wastes no learning on it
+PRIOR = 1.0
+INPUT_GAIN = 4.0  # the usual initial weights expect every input to be in use
+
+
+class Core(Record):
+    t: int
+    classifies: Size
+    outputs: Size  # the classes so far, or 1
+    scaler: Scaler
+    target: Scaler
+    linear: Regression
+    network: Recurrent
+    head: Regression
+    mixture: Mixture
+    bends: Matrix  # [input and then 1, bend]: they fit a curve in hundreds of rows, where the network takes thousands
+    guesses: Scratch[Matrix]  # [output, expert]
+
+    def __init__(self, classes: int, units: int, seed: int) -> None:
+        """`classes` is the most that may come, or 0 for regression."""
+        outputs, loss = max(classes, 1), "cross_entropy" if classes else "huber"
+        cell, optimizer = LSTM(units, memory=4), Adam(0.02, decay=0.05)
+        blueprint = Blueprint((cell,), NETWORK_INPUTS, outputs, TracedBPTT(4), optimizer, loss, "float32", seed, False)
+        super().__init__(
+            np.float64,
+            classifies=classes > 0,
+            outputs=classes == 0,
+            scaler=Scaler(),
+            target=Scaler(),
+            linear=Regression([PRIOR], drift=1e-6, knee=1, outputs=outputs),
+            network=Recurrent(blueprint),
+            head=Regression([2 * PRIOR] * (BENDS + units) + [PRIOR], drift=2e-4, knee=1, outputs=outputs),
+            mixture=Mixture(1, 3),
+            bends=zeros(np.float64, NETWORK_INPUTS + 1, BENDS),
+            guesses=zeros(np.float64, outputs, 3),
+        )
+        self.target.widen([0], [False])
+        self.bends[:] = 2 * np.random.default_rng([seed, 1]).standard_normal(self.bends.shape)
+        network = self.network.machine.network
+        network.readout.bias.value[...] = UNSEEN * self.classifies
+        network.layers[0].weights.value[:, :, units + 1 :].memory[...] *= INPUT_GAIN
+
+    def open_classes(self, count: int) -> None:
+        for output in range(self.outputs, count):
+            self.network.machine.network.readout.bias.value[0, output, 0] = 0
+        self.outputs = count
+
+    def widen(self, columns: Sequence[Column]) -> None:
+        for regression in (self.linear, self.head):
+            regression.add_inputs([PRIOR] * len(columns))
+
+
+class Sheet(Record):
+    """The caller's arrays, which have no padding."""
+
+    features: Matrix  # [tick, cell]
+    targets: Vector  # [tick]: a number, the index of a class, or NaN
+    results: Matrix  # [tick, output]: the prediction, or each class's probability
+
+
+@kernel
+def guess(core: Core, row: Any, onward: Any) -> None:
+    network, scaler, guesses = core.network, core.scaler, core.guesses
+    read(scaler, row)
+    recurrent.show_features(network, 0, scaler)
+    if onward:
+        recurrent.predict_onward(network)
+    else:
+        recurrent.predict(network)
+    linear, head, state = core.linear.inputs[0], core.head.inputs[0], recurrent.hidden(network)
+    used = min(len(scaler.level), NETWORK_INPUTS)
+    for j in lanes(BENDS):
+        tilt = 0.0
+        for k in range(used):
+            tilt += core.bends[k, j] * network.inputs[k]
+        head[j] = tanh(tilt / sqrt(max(len(scaler.level), 1)) + core.bends[NETWORK_INPUTS, j])
+    for k in range(len(state)):
+        head[BENDS + k] = state[k]
+    shared = head[BENDS + len(state) :]
+    linear[0] = shared[0] = 1.0
+    for k in range(len(scaler.level)):
+        linear[1 + k] = shared[1 + k] = scaler.level[k]
+    for output in range(core.outputs):
+        guesses[output, HEAD] = estimate(core.head, output, 0)
+        guesses[output, LINEAR] = estimate(core.linear, output, 0)
+        guesses[output, NETWORK] = recurrent.outputs(network)[output]
+    if core.classifies:
+        for expert in range(guesses.shape[1]):
+            _to_chances(guesses[: core.outputs], expert, expert != NETWORK)
+
+
+@subroutine
+def _to_chances(guesses: Any, expert: int, are_logits: Any) -> None:
+    """Make an expert's guesses add up to one over the classes so far."""
+    top, mass = -math.inf, 0.0
+    for output in range(len(guesses)):
+        top = max(top, guesses[output, expert])
+    for output in range(len(guesses)):
+        chance = exp(guesses[output, expert] - top) if are_logits else guesses[output, expert]
+        guesses[output, expert] = chance + LEAST_CHANCE
+        mass += guesses[output, expert]
+    for output in range(len(guesses)):
+        guesses[output, expert] /= mass
+
+
+@kernel
+def learn_number(core: Core, targets: Any) -> Any:
+    """Returns the target as the network should see it."""
+    scale = scale_of(core.target, 0)
+    target = in_units(targets[0] - core.target.center[0], scale)
+    adapt(core.target, targets)
+    if scale == 0:
+        return math.nan
+    mixed = mix(core.mixture, 0, core.guesses[0])
+    reweigh(core.mixture, 0, core.guesses[0], mixed, clamp(mixed - target, -core.head.noise[0], core.head.noise[0]))
+    fit(core.linear, 0, 0, target)
+    fit(core.head, 0, 0, target)
+    return target
+
+
+@kernel
+def learn_class(core: Core, answer: int) -> None:
+    chances = core.guesses[answer]
+    mixed = mix(core.mixture, 0, chances)
+    reweigh(core.mixture, 0, chances, mixed, -1 / max(mixed, 0.01))
+    _newton_step(core.linear, core.guesses[: core.outputs], LINEAR, answer)
+    _newton_step(core.head, core.guesses[: core.outputs], HEAD, answer)
+
+
+@subroutine
+def _newton_step(regression: Regression, chances: Any, expert: int, answer: int) -> None:
+    doubt = 1 - chances[answer, expert]
+    variance = 1 / max(0.5 * doubt, LEAST_CURVATURE)
+    absorb(regression, 0, variance)
+    for output in range(len(chances)):
+        correct(regression, output, 0, variance * ((1.0 if output == answer else 0.0) - chances[output, expert]))
+
+
+def serve(core: Core, sheet: Sheet, action: int, ticks: int) -> int:
+    """Predict so many rows, and learn each after it is predicted if the action is LEARN."""
+    mode = flush_denormals()
+    for tick in range(ticks):
+        guess(core, sheet.features[tick], action == PREDICT_ONWARD)
+        for output in range(core.outputs):
+            mixed = mix(core.mixture, 0, core.guesses[output])
+            if not core.classifies:
+                mixed = core.target.center[0] + scale_of(core.target, 0) * mixed
+            sheet.results[tick, output] = mixed
+        if action == LEARN:
+            target = sheet.targets[tick]
+            if target == target and not core.classifies:
+                target = learn_number(core, sheet.targets[tick:])
+            elif target == target and target < core.outputs:
+                learn_class(core, int(target))
+            elif core.classifies:
+                target = math.nan  # a class is opened after its first row
+            recurrent.learn(core.network, target)
+            adapt(core.scaler, sheet.features[tick])
+            core.t += 1
+    restore_denormals(mode)
+    return 0
