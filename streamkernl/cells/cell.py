@@ -69,8 +69,11 @@ class Cell(Settings):
         return np.zeros((len(self.gates), self.units))
 
     def slow_gate_bias(self, rng: np.random.Generator) -> np.ndarray:
-        """Biases that make a gate keep its state for 1 to `memory` ticks (Tallec and Ollivier, 2018)."""
-        return np.log(rng.uniform(1, self.memory, self.units))
+        """Biases that make a gate keep its state for up to `memory` ticks (Tallec and Ollivier, 2018).
+
+        They draw the spans uniformly. The cube leaves more quick units, and long spans are learned as well.
+        """
+        return np.log(0.5 + (self.memory - 0.5) * rng.random(self.units) ** 3)
 
 
 def xavier(rng: np.random.Generator, blocks: int, rows: int, columns: int) -> np.ndarray:
