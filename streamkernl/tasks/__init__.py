@@ -12,7 +12,7 @@ Each task is seeded and endless. Iterate over it for `(x, y)` pairs, or `take` i
 
 from streamkernl.tasks.adding import Adding
 from streamkernl.tasks.delays import DelayedBernoulli, DelayLine
-from streamkernl.tasks.stream import Block, Reader, Stream
+from streamkernl.tasks.stream import Block, Phase, Reader, Stream
 from streamkernl.tasks.symbolic import AnBn, Copy, DelayedRecall
 from streamkernl.tasks.task import Task
 from streamkernl.tasks.teacher import SwitchingTeacher, Teacher
@@ -25,6 +25,7 @@ __all__ = [
     "DelayLine",
     "DelayedBernoulli",
     "DelayedRecall",
+    "Phase",
     "Reader",
     "Stream",
     "SwitchingTeacher",

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,14 @@ def require_whole(least: int, **values: Any) -> None:
             raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
+class Phase(NamedTuple):
+    """A stretch of a stream during which one task holds."""
+
+    start: int
+    task: int
+    returns: bool = False  # whether a later phase has the same task
+
+
 class Stream(ABC):
     """Every way of reading starts from the first tick, and gives the same values."""
 
@@ -26,9 +34,21 @@ class Stream(ABC):
     def blocks(self) -> Iterator[Block]:
         """The stream in pieces of whatever lengths are convenient to make."""
 
-    def switches(self) -> Iterator[int]:
-        """The ticks, in order, at which the relation between inputs and targets begins to change."""
-        return iter(())
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The sizes and the loss, as far as they are known: `OnlineLearner(cell, **stream.settings)`."""
+        return {}
+
+    def phases(self) -> Iterator[Phase]:
+        """Which task holds from which tick. Learners are never told; measures are."""
+        yield Phase(start=0, task=0)
+
+    def reseeded(self, seed: int) -> "Stream":
+        """Another draw of all that is random in the stream. Seed 0 gives the stream itself."""
+        return self
+
+    def reader(self) -> "Reader":
+        return Reader(self.blocks())
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         for inputs, targets in self.blocks():
@@ -37,7 +57,7 @@ class Stream(ABC):
     def take(self, ticks: int) -> Block:
         """The first `ticks` ticks, ready for `OnlineLearner.run`; fewer if the stream ends."""
         require_whole(1, ticks=ticks)
-        block = Reader(self).read(ticks)
+        block = self.reader().read(ticks)
         if block is None:
             raise ValueError("the stream is empty")
         return block
@@ -47,14 +67,14 @@ class Stream(ABC):
         require_whole(1, size=size)
         if ticks is not None:
             require_whole(0, ticks=ticks)
-        return Reader(self).chunks(size, ticks)
+        return self.reader().chunks(size, ticks)
 
 
 class Reader:
     """A position in a stream."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._blocks = stream.blocks()
+    def __init__(self, blocks: Iterator[Block]) -> None:
+        self._blocks = blocks
         self._unread: Block | None = None
 
     def read(self, ticks: int) -> Block | None:

@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -24,10 +24,8 @@ class Task(Stream):
     def __post_init__(self) -> None:
         require_whole(0, seed=self.seed)
 
-    @property
-    @abstractmethod
-    def settings(self) -> dict[str, Any]:
-        """The sizes and the loss, as in `OnlineLearner(cell, **task.settings)`."""
+    def reseeded(self, seed: int) -> Self:
+        return replace(self, seed=shifted_seed(self.seed, seed))
 
     @property
     def floor(self) -> float:
@@ -42,6 +40,11 @@ class Task(Stream):
     def _random(self, *purpose: int) -> np.random.Generator:
         # A spawn key keeps the data independent of a learner that was given the same seed.
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(0x7A5C, *purpose)))
+
+
+def shifted_seed(own: int, run: int) -> int:
+    """Far enough apart that the parts of one run's stream do not turn up in another's."""
+    return own + (run << 32)
 
 
 def with_history(draw: Callable[[], np.ndarray], depth: int) -> Iterator[Callable[[int], np.ndarray]]:

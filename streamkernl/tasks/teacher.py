@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamkernl.tasks.stream import BLOCK_TICKS, Block, require_whole
+from streamkernl.tasks.stream import BLOCK_TICKS, Block, Phase, require_whole
 from streamkernl.tasks.task import NORMAL_NODES, NORMAL_WEIGHTS, Task, with_history
 
 INPUTS, UNITS, LONGEST_LAG = 6, 4, 5
@@ -81,8 +81,9 @@ class SwitchingTeacher(TeacherTask):
         """The teacher of the period that starts at tick `position * period`."""
         return Teacher(position % self.cycle if self.cycle else position, seed=self.seed)
 
-    def switches(self) -> Iterator[int]:
-        return count(self.period, self.period)
+    def phases(self) -> Iterator[Phase]:
+        for position in count():
+            yield Phase(position * self.period, self.teacher(position).index, returns=self.cycle is not None)
 
     def blocks(self) -> Iterator[Block]:
         tick = 0

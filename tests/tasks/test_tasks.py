@@ -1,6 +1,5 @@
 import pickle
 import re
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -42,7 +41,7 @@ class TestEveryTask:
     def test_follows_its_seed(self, task):
         inputs = task.take(500)[0]
         assert_array_equal(pickle.loads(pickle.dumps(task)).take(500)[0], inputs)
-        assert not np.array_equal(replace(task, seed=1).take(500)[0], inputs)
+        assert not np.array_equal(task.reseeded(1).take(500)[0], inputs)
 
     def test_chance_is_the_loss_of_the_best_constant(self, task):
         targets = task.take(400_000)[1]
@@ -122,7 +121,7 @@ def test_bernoulli_matches_its_published_levels():
 def test_switching_teacher_changes_function_on_time_and_cycles():
     task = tasks.SwitchingTeacher(1500, cycle=3, seed=4)
     inputs, targets = task.take(9000)
-    assert list(islice(task.switches(), 2)) == [1500, 3000]
+    assert list(islice(task.phases(), 2, 4)) == [(3000, 2, True), (4500, 0, True)]
     for position in range(6):
         (near, far), hidden, readout = tasks.Teacher(position % 3, seed=4).network
         ticks = np.arange(max(5, 1500 * position), 1500 * (position + 1))
