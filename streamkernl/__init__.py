@@ -13,7 +13,7 @@ _HOMES = {
     "forecast.keyed": ["KeyedForecaster"],
     "gradients": ["gradient", "gradient_cosine"],
     "learner": ["DivergenceError", "OnlineLearner", "Result", "Tick"],
-    "network.optimizers": ["Adam", "RMSprop", "SGD"],
+    "network.optimizers": ["Adam", "Plastic", "RMSprop", "SGD"],
     "predictor.predictor": ["Predictor"],
     "rules": ["EProp", "KeRNL", "RFLO", "RTRL", "TBPTT", "TracedBPTT", "UORO"],
 }

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from streamkernl import inspection
 from streamkernl.cells import Cell
 from streamkernl.checkpoint import Arrays, Model, dump, restore
+from streamkernl.defaults import DEFAULT_RULE, default_optimizer
 from streamkernl.engine.batch import Batcher, cores
 from streamkernl.engine.blueprint import Blueprint
 from streamkernl.engine.intake import Feed
@@ -20,13 +21,11 @@ from streamkernl.engine.machine import Machine
 from streamkernl.engine.online import CONTINUE, DIVERGED, FINISH, LEARN, PREDICT, serve
 from streamkernl.jit import Entry, entry
 from streamkernl.jit.objects import KNOWN
-from streamkernl.network.optimizers import Adam, Optimizer
+from streamkernl.network.optimizers import Optimizer
 from streamkernl.rows import as_feed, as_row, check_values, refuse_row
-from streamkernl.rules import Rule, TracedBPTT
+from streamkernl.rules import Rule
 from streamkernl.settings import check_whole
 
-DEFAULT_RULE = TracedBPTT()
-DEFAULT_OPTIMIZER = Adam(3e-3)
 ADVICE = "Lower the optimizer's rate, give it clip=, or scale the inputs and targets to about 1."
 _new_tuple = tuple.__new__  # three times as fast as calling Tick
 State = list[dict[str, np.ndarray]]
@@ -85,7 +84,7 @@ class OnlineLearner(Model):
         super().__init__()
         cells = tuple(cell) if isinstance(cell, list | tuple) else (cell,)
         rule = DEFAULT_RULE if rule is None else rule
-        optimizer = DEFAULT_OPTIMIZER if optimizer is None else optimizer
+        optimizer = default_optimizer(rule) if optimizer is None else optimizer
         precision = dtype if isinstance(dtype, str) else np.dtype(dtype).name
         self.settings = Blueprint(cells, n_inputs, n_outputs, rule, optimizer, loss, precision, seed, symbols)  # type: ignore[arg-type]
         self._machine = Machine(self.settings).initialise()

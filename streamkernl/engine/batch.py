@@ -11,12 +11,12 @@ from functools import cache, partial
 
 import numpy as np
 
-from streamkernl.engine.episodes import add_gradient, apply_gradient
+from streamkernl.engine.episodes import add_gradient, apply_gradient, note_labels
 from streamkernl.engine.intake import Feed
 from streamkernl.engine.machine import Machine
 from streamkernl.engine.online import DIVERGED, FINISH, LEARN, serve
 from streamkernl.jit import entry, next_key
-from streamkernl.network.optimizers import SGD
+from streamkernl.network.optimizers import SGD, Plastic
 
 SHARD = 8  # episodes: enough to share the loads of the weights, and few enough to spread a batch over cores
 WORTH_A_THREAD = 4e6  # weights times ticks in a shard
@@ -128,6 +128,8 @@ class Batcher:
         if machine.blueprint.symbols:
             first = machine.network.layers[0]
             first.weights.live = max(first.weights.live, first.units + 2 + int(feed.inputs.max()))
+        if isinstance(machine.blueprint.optimizer, Plastic):
+            entry(note_labels, machine, feed).call(machine.address, feed.address)
         totals, labelled = iter(sums), int(np.count_nonzero(~np.isnan(feed.losses)))
         try:
             for descent in machine.descents():

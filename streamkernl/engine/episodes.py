@@ -4,9 +4,9 @@ from streamkernl.engine.intake import Feed
 from streamkernl.engine.machine import Machine
 from streamkernl.engine.online import DIVERGED
 from streamkernl.jit import copy, flush_denormals, next_key, restore_denormals
-from streamkernl.network.descent import Descent, update
+from streamkernl.network.descent import Descent, note, update
 from streamkernl.network.layer import present
-from streamkernl.network.losses import score
+from streamkernl.network.losses import CROSS_ENTROPY, score
 from streamkernl.network.network import forward, top_layer
 from streamkernl.network.readout import read_out, readout_gradient
 from streamkernl.rules.rule import sweep, watch
@@ -33,6 +33,17 @@ def add_gradient(machine: Machine, feed: Feed, first: int, episodes: int, key: i
     sweep(machine.rule, network, ticks, episodes)
     restore_denormals(mode)
     return 0 if finite else DIVERGED
+
+
+def note_labels(machine: Machine, feed: Feed) -> int:
+    """Show the optimizer how well a batch was predicted."""
+    readout = machine.network.readout
+    for e in range(feed.losses.shape[0]):
+        if feed.losses[e, 0] == feed.losses[e, 0]:
+            copy(readout.prediction[0], feed.predictions[e, 0])
+            copy(machine.intake.y, feed.targets[e, 0])
+            note(machine.network.descent, readout.prediction[0], machine.intake.y, readout.loss == CROSS_ENTROPY)
+    return 0
 
 
 def apply_gradient(descent: Descent, episodes: int) -> int:

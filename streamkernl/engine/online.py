@@ -9,8 +9,9 @@ from typing import Any
 from streamkernl.engine.intake import Feed, accept_input, accept_target
 from streamkernl.engine.machine import Machine
 from streamkernl.jit import copy, flush_denormals, kernel, next_key, restore_denormals
+from streamkernl.network.descent import note
 from streamkernl.network.layer import admit_symbol, present
-from streamkernl.network.losses import score
+from streamkernl.network.losses import CROSS_ENTROPY, score
 from streamkernl.network.network import forward, top_layer
 from streamkernl.network.readout import read_out
 from streamkernl.rules.rule import finish, learn
@@ -49,6 +50,8 @@ def complete_tick(machine: Machine, slot: int, loss: Any) -> Any:
         return False
     admit_symbol(network.layers[0], slot)
     network.latest = slot
+    if loss == loss:
+        note(network.descent, network.readout.prediction[0], machine.intake.y, network.readout.loss == CROSS_ENTROPY)
     # The key's last bit alternates, for passes that turn round on every tick.
     learn(machine.rule, network, loss == loss, next_key(machine.key, machine.t) & -2 | machine.t & 1)
     if network.descent.diverged:

@@ -21,6 +21,7 @@ from streamkernl.jit import (
     Scratch,
     Setting,
     Size,
+    hook,
     kernel,
     lanes,
     rough_rsqrt,
@@ -28,7 +29,8 @@ from streamkernl.jit import (
     subroutine,
     total,
 )
-from streamkernl.network.optimizers import Optimizer
+from streamkernl.network.optimizers import Optimizer, Plastic
+from streamkernl.network.pace import Pace, note_label, take_stock
 from streamkernl.network.parameter import Parameter, span
 
 SPIKE = 100.0  # a gradient this many times the usual norm, or 1 if that is more, is taken for an outlier
@@ -63,7 +65,7 @@ class Descent(Record):
     shrink: Scratch[Real]
     diverged: Scratch[int]
 
-    def __init__(self, optimizer: Optimizer, parameters: list[Parameter]) -> None:
+    def __init__(self, optimizer: Optimizer, parameters: list[Parameter], **more: Any) -> None:
         real, moments = parameters[0].real, optimizer.moments()
         largest = float(np.finfo(real.name).max)
         super().__init__(
@@ -78,6 +80,7 @@ class Descent(Record):
             square_decay=moments.square_decay or 0,
             epsilon=moments.epsilon,
             unbiased=moments.unbiased,
+            **more,
         )
         for parameter in parameters:
             if self.keeps_mean:
@@ -87,6 +90,30 @@ class Descent(Record):
 
     def is_sound(self) -> bool:
         return self.updates >= 0 and all(0 <= sum_ < math.inf for sum_ in (self.mean_weight, self.square_weight))
+
+    def note(self: Any, prediction: Any, target: Any, is_class: Any) -> None:
+        pass
+
+    def adapt(self: Any, rate: Any) -> tuple[Any, Any]:
+        return rate, self.weight_decay
+
+    def step_at(self: Any, parameter: Parameter, k: int) -> Any:
+        return self.step
+
+
+@hook
+def note(descent: Any, prediction: Any, target: Any, is_class: Any) -> None:
+    """Take in a labelled tick, before the update that it is part of."""
+
+
+@hook
+def adapt(descent: Any, rate: Any) -> Any:
+    """The rate and the weight decay of the update that is beginning."""
+
+
+@hook
+def step_at(descent: Any, parameter: Parameter, k: int) -> Any:
+    """The step for column k."""
 
 
 class WithMean(Descent):
@@ -101,7 +128,28 @@ class WithBoth(Descent):
     keeps_mean = keeps_square = True
 
 
-def start_descent(optimizer: Optimizer, parameters: list[Parameter]) -> Descent:
+class Paced(WithBoth):
+    """`Plastic` at work."""
+
+    pace: Pace
+    renewal: Setting
+
+    def note(self, prediction: Any, target: Any, is_class: Any) -> None:
+        note_label(self.pace, prediction, target, is_class)
+
+    def adapt(self, rate: Any) -> tuple[Any, Any]:
+        share, surprise = take_stock(self.pace)
+        return rate * share, self.weight_decay + self.renewal * surprise
+
+    def step_at(self, parameter: Parameter, k: int) -> Any:
+        return self.step * parameter.shares[k]
+
+
+def start_descent(optimizer: Optimizer, parameters: list[Parameter], outputs: int = 0) -> Descent:
+    """Without `outputs` to watch, `Plastic` is plain Adam."""
+    if isinstance(optimizer, Plastic) and outputs:
+        pace = Pace(parameters[0].real, outputs, optimizer.span)
+        return Paced(optimizer, parameters, pace=pace, renewal=optimizer.renewal)
     moments = optimizer.moments()
     kinds = (Descent, WithSquare) if moments.mean_decay is None else (WithMean, WithBoth)
     return kinds[moments.square_decay is not None](optimizer, parameters)
@@ -139,7 +187,8 @@ def begin_update(descent: Descent, norm: Any) -> Any:
     descent.updates += 1
     descent.mean_weight = descent.mean_decay * descent.mean_weight + 1
     descent.square_weight = descent.square_decay * descent.square_weight + 1
-    descent.shrink = 1 - rate * descent.weight_decay
+    rate, weight_decay = adapt(descent, rate)
+    descent.shrink = 1 - rate * weight_decay
     if descent.keeps_square:
         weight = descent.square_weight if descent.unbiased else 1 / (1 - descent.square_decay)
         descent.floor = descent.epsilon * descent.epsilon * weight
@@ -160,7 +209,7 @@ def descend(descent: Descent, parameter: Parameter, block: int, j: Any, k: int, 
         parameter.square[block, j, k] = square
         direction *= rough_rsqrt(square + descent.floor)
     shrink = 1.0 if bias else descent.shrink
-    value = shrink * parameter.value[block, j, k] - descent.step * direction
+    value = shrink * parameter.value[block, j, k] - step_at(descent, parameter, k) * direction
     parameter.value[block, j, k] = value
     return value
 

@@ -43,6 +43,7 @@ class Layer(Record):
             credit=zeros(real, slots, gates, units),
         )
         self.cell = cell
+        self.weights.reads(units, slice(units))
         self.seen[:, units] = 1
         if symbols:
             self.weights.live = units + 1

@@ -1,6 +1,7 @@
 """A stack of layers, its readout and its optimizer."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,12 @@ class Network(Record):
         for cell in cells:
             layers.append(Layer(real, cell, inputs, symbols, (depth + 1) * side_by_side, side_by_side))
             inputs, symbols = cell.units, False
+        for below, layer in pairwise(layers):
+            layer.weights.reads(below.units, slice(layer.units + 1, None))
         readout = Readout(real, inputs, outputs, loss, episodes or depth + 1, side_by_side)
-        descent = start_descent(optimizer, [*(layer.weights for layer in layers), readout.weights, readout.bias])
+        descent = start_descent(
+            optimizer, [*(layer.weights for layer in layers), readout.weights, readout.bias], outputs
+        )
         super().__init__(real, layers=layers, readout=readout, descent=descent, depth=depth, latest=depth - 1)
 
     def initialise(self, rng: np.random.Generator) -> None:

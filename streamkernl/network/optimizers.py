@@ -87,3 +87,31 @@ class Adam(RMSprop):
 
     def moments(self) -> Moments:
         return Moments(self.momentum or None, self.smoothing, self.epsilon, unbiased=True)
+
+
+@dataclass(frozen=True)
+class Plastic(Adam):
+    """Adam that stays able to learn on a changing stream, and settles down on a steady one. It is the default.
+
+    - While the error is above its usual level, weights decay by `renewal` times that surprise, on top of
+      `weight_decay`. This frees saturated units when the stream changes. `renewal=0` switches it off.
+    - The step shrinks with the root of the share of the targets' variance that is still unexplained.
+    - Weights that read more than 8 units take smaller steps, so that one rate suits every size.
+
+    `span` is the number of updates over which the error counts as recent.
+    """
+
+    rate: float = 1e-2
+    _: KW_ONLY
+    momentum: float = 0.5
+    weight_decay: float = 0.002
+    renewal: float = 0.4
+    span: float = 32
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("momentum", self.momentum, 0, 1, above=True)
+        check_number("renewal", self.renewal, 0)
+        check_number("span", self.span, 1, 1e6)
+        if self.rate * (self.weight_decay + self.renewal) >= 1:
+            raise ValueError("rate * (weight_decay + renewal) must be below 1")

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamkernl.jit import IndexMatrix, Panels, Record, Scratch, Size, Weights, kernel
+from streamkernl.jit import IndexMatrix, Panels, Record, Scratch, Size, Vector, Weights, kernel, zeros
+
+FULL_STEP_UNITS = 8
 
 
 class Parameter(Record):
@@ -15,6 +17,7 @@ class Parameter(Record):
     gradient: Scratch[Weights]  # zero between updates
     spans: Scratch[IndexMatrix]  # [block, (first, stop)]: the columns that a block really has
     bias_column: Size  # spared by weight decay; -1 if there is none
+    shares: Scratch[Vector]  # [column]: the share of the step that it takes, under `Plastic`
     live: int  # later columns belong to symbols that have not come yet, so they have nothing to learn
 
     def __init__(self, real: DTypeLike, shape: tuple[int, int, int], spans: Any = None, bias_column: int = -1) -> None:
@@ -28,8 +31,14 @@ class Parameter(Record):
             gradient=Panels.zeros(real, *shape),
             spans=np.array(spans or [(0, columns)] * blocks, np.int64),
             bias_column=bias_column,
+            shares=zeros(real, columns),
             live=columns,
         )
+        self.shares[:] = 1
+
+    def reads(self, units: int, columns: slice) -> None:
+        """These columns read so many units. Their steps add up in each weighted sum, so each must be smaller."""
+        self.shares[columns] = min(1, (FULL_STEP_UNITS / units) ** 0.5)
 
     def present(self) -> np.ndarray:
         """[block, 1, column]: which weights exist."""

@@ -43,6 +43,7 @@ class Readout(Record):
             prediction=zeros(real, episodes, outputs),
             error=zeros(real, rows, 1, outputs),
         )
+        self.weights.reads(units, slice(None))
 
     def initialise(self, rng: np.random.Generator) -> None:
         self.weights.value[...] = xavier(rng, *self.weights.value.shape)

@@ -37,7 +37,7 @@ from streamkernl.jit import (
 from streamkernl.network.descent import Descent, begin_update, descend, start_descent
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network
-from streamkernl.network.optimizers import Optimizer
+from streamkernl.network.optimizers import Adam, Optimizer
 from streamkernl.network.parameter import Parameter
 from streamkernl.network.readout import Readout
 from streamkernl.rules.rule import Rule, RuleState
@@ -79,7 +79,7 @@ class KeRNL(Rule):
             check_kind("optimizer", self.optimizer, Optimizer, "sk.Adam(1e-2)")
 
     def start(self, network: Network, optimizer: Optimizer) -> RuleState:
-        own_optimizer = self.optimizer or type(optimizer)(1e-2, decay=0.03)
+        own_optimizer = self.optimizer or (Adam if isinstance(optimizer, Adam) else type(optimizer))(1e-2, decay=0.03)
         return Traces(network, [Kernel(self, layer, own_optimizer) for layer in network.layers])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import streamkernl as sk
 from streamkernl.jit import next_key, white_noise
 from tests.reference.network import Network, cell_step
-from tests.reference.optimizers import Optimizer
+from tests.reference.optimizers import Optimizer, Plastic
 
 
 def noise(key, count):
@@ -21,7 +21,8 @@ class Oracle:
     def __init__(self, learner):
         self.network, self.rule, self.seed = Network(learner), learner.settings.rule, learner.settings.seed
         self.weights, self.cells = self.network.parameters, self.network.cells
-        self.optimizer = Optimizer(learner.settings.optimizer, [cell.units for cell in (*self.cells, self.cells[-1])])
+        kind = Plastic if isinstance(learner.settings.optimizer, sk.Plastic) else Optimizer
+        self.optimizer = kind(learner.settings.optimizer, [cell.units for cell in (*self.cells, self.cells[-1])])
         self.t, self.readout_gradient = 0, 0
         self.start(learner)
 
@@ -33,6 +34,8 @@ class Oracle:
         ticks, prediction, loss, error = self.network.tick(x, y)
         self.key = next_key(next_key(self.seed, 0), self.t) & -2 | self.t & 1
         self.error, self.t = error, self.t + 1
+        if not np.isnan(loss):
+            self.optimizer.note(prediction, y)
         self.readout_gradient = self.readout_gradient + np.outer(error, np.append(ticks[-1].state[0], 1))
         gradients = self.observe(ticks, error @ self.weights[-1][:, :-1], not np.isnan(loss))
         if gradients is not None:
@@ -112,7 +115,10 @@ class Kernel:
 
     def __init__(self, rule, optimizer, cell, beta, gamma):
         self.rule, self.cell, self.beta, self.log_gamma = rule, cell, beta, np.log(gamma)[:, None]
-        self.optimizer = Optimizer(rule.optimizer or type(optimizer)(1e-2, decay=0.03), [-1, 0])
+        self.optimizer = Optimizer(
+            rule.optimizer or (sk.Adam if isinstance(optimizer, sk.Adam) else type(optimizer))(1e-2, decay=0.03),
+            [-1, 0],
+        )
         self.omega, self.lagged = np.zeros((2, len(gamma)))
         self.twin = np.zeros((len(cell.variables), cell.units))
 

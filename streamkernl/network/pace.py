@@ -1,0 +1,77 @@
+"""How `Plastic` tells a stream that has changed from one that has been learned.
+
+    unexplained = recent squared error / recent variance of the targets, at most 1
+    surprise    = unexplained - its usual level - MARGIN, at least 0
+
+Both are ratios, so they mean the same for every loss and every scale of the targets.
+"""
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from streamkernl.jit import Real, Record, Setting, Vector, clamp, kernel, lanes, sqrt, total, where, zeros
+
+SLOWEST = 0.05  # the share of the rate that is left when all is explained
+MARGIN = 0.03  # a rise smaller than this is taken for noise
+USUAL_SPANS = 16  # "usual" looks this many times further back than "recent"
+CENTRE_LABELS = 200  # the targets' variance is taken about their mean over so many labels
+OUTLIER = 10.0  # one label counts for at most this many times the variance
+TINY, HUGE = 1e-20, 1e12
+
+
+class Pace(Record):
+    span: Setting  # the updates that count as recent
+    centre: Vector  # [output]: the targets' running mean
+    centre_weight: Real  # labels so far, up to CENTRE_LABELS
+    bound: Real  # on one error or deviation
+    labels: Real  # since the last update, as are the two sums
+    error_sum: Real
+    variance_sum: Real
+    age: Real  # updates so far, up to the usual span
+    error: Real
+    variance: Real
+    usual_variance: Real
+    usual_unexplained: Real
+
+    def __init__(self, real: DTypeLike, outputs: int, span: float) -> None:
+        super().__init__(real, span=span, centre=zeros(real, outputs), bound=HUGE)
+
+
+@kernel
+def note_label(pace: Pace, prediction: Any, target: Any, is_class: Any) -> None:
+    """Take in a tick that has a label. A class counts as its one-hot row."""
+    outputs, error, variance, bound = len(prediction), 0.0, 0.0, pace.bound
+    answer = int(target[0]) if is_class else 0
+    pace.centre_weight = min(pace.centre_weight + 1, CENTRE_LABELS)
+    pull = 1 / pace.centre_weight
+    for j in lanes(outputs):
+        truth = where(j == answer, 1.0, 0 * prediction[j]) if is_class else target[j]
+        known = (j < outputs) & (truth == truth)
+        miss = where(known, clamp(prediction[j] - truth, -bound, bound), 0.0)
+        deviation = where(known, clamp(truth - pace.centre[j], -bound, bound), 0.0)
+        pace.centre[j] += pull * deviation
+        error += miss * miss
+        variance += deviation * deviation
+    pace.error_sum += total(error)
+    pace.variance_sum += total(variance)
+    pace.labels += 1
+
+
+@kernel
+def take_stock(pace: Pace) -> tuple[Any, Any]:
+    """Once an update. Returns the share of the rate to use, and the surprise."""
+    pace.age = min(pace.age + 1, USUAL_SPANS * pace.span)
+    slow = 1 / pace.age
+    fast, each_label = max(slow, 1 / pace.span), 1 / max(pace.labels, 1.0)
+    pace.error += fast * (each_label * pace.error_sum - pace.error)
+    pace.variance += fast * (each_label * pace.variance_sum - pace.variance)
+    pace.labels = pace.error_sum = pace.variance_sum = 0.0
+    variance = pace.variance + TINY
+    pace.bound = min(sqrt(OUTLIER * max(variance, pace.usual_variance)), HUGE)
+    unexplained = min((pace.error + TINY) / variance, 1.0)
+    pace.usual_unexplained += slow * (unexplained - pace.usual_unexplained)
+    pace.usual_variance += slow * (variance - pace.usual_variance)
+    # Targets that fall silent leave nothing to explain, and that is no reason to forget.
+    liveliness = min(variance / pace.usual_variance, 1.0)
+    return max(sqrt(unexplained), SLOWEST), liveliness * max(unexplained - pace.usual_unexplained - MARGIN, 0.0)
