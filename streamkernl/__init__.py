@@ -16,6 +16,7 @@ _HOMES = {
     "network.optimizers": ["Adam", "Plastic", "RMSprop", "SGD"],
     "predictor.predictor": ["Predictor"],
     "rules": ["EProp", "KeRNL", "RFLO", "RTRL", "TBPTT", "TracedBPTT", "UORO"],
+    "text": ["TextModel"],
 }
 _SUBMODULES: list[str] = ["tasks"]
 __all__ = [name for names in _HOMES.values() for name in names]
