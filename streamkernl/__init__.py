@@ -11,6 +11,8 @@ _HOMES = {
     "checkpoint": ["load"],
     "forecast.forecaster": ["Forecaster"],
     "forecast.keyed": ["KeyedForecaster"],
+    "fleet": ["Fleet"],
+    "late": ["LateLabels"],
     "gradients": ["gradient", "gradient_cosine"],
     "learner": ["DivergenceError", "OnlineLearner", "Result", "Tick"],
     "network.optimizers": ["Adam", "Plastic", "RMSprop", "SGD"],

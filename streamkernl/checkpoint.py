@@ -10,6 +10,7 @@ import shutil
 import threading
 import weakref
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,7 +18,7 @@ import numpy as np
 
 import streamkernl
 from streamkernl.jit import Record
-from streamkernl.settings import decode, encode
+from streamkernl.settings import Settings, decode, encode
 
 FORMAT = 1
 HEADER = "streamkernl"
@@ -53,8 +54,8 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the whole state to exactly this path. An earlier file stays whole until the new one is."""
         with self._lock:
-            kind = next(cls for cls in type(self).__mro__ if cls in _kinds.values())
-            header = {"format": FORMAT, "model": kind.__name__, "arguments": self._arguments()}
+            recipe = Recipe.of(self)
+            header = {"format": FORMAT, "model": recipe.model, "arguments": recipe.arguments}
             arrays = {HEADER: np.array(json.dumps(header, default=encode)), **self._state()}
         write_arrays(path, arrays)
 
@@ -64,6 +65,25 @@ class Model:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return rebuild(*self.__reduce__()[1])
+
+
+@dataclass(frozen=True)
+class Recipe(Settings):
+    """How to make a model that stands inside another's arguments."""
+
+    model: str
+    arguments: dict[str, Any]
+
+    @classmethod
+    def of(cls, model: Model) -> "Recipe":
+        return cls(next(kind for kind in type(model).__mro__ if kind in _kinds.values()).__name__, model._arguments())
+
+    def build(self) -> Any:
+        if self.model in streamkernl.__all__:
+            getattr(streamkernl, self.model)  # defines the class, if this is its first use
+        if self.model not in _kinds:
+            raise ValueError(f"it holds an unknown model, {self.model!r}")
+        return _kinds[self.model](**self.arguments)
 
 
 def rebuild(kind: Any, arguments: dict[str, Any], arrays: Arrays) -> Any:
@@ -110,11 +130,9 @@ def _read(file: Any) -> Any:
         if version != FORMAT:
             raise ValueError(f"it has format {version}, and this release reads format {FORMAT}: upgrade StreamKeRNL")
         header = json.loads(text, object_hook=decode)
-        if header["model"] in streamkernl.__all__:
-            getattr(streamkernl, header["model"])  # defines the class, if this is its first use
-        if (kind := _kinds.get(header["model"])) is None:
-            raise ValueError(f"it holds an unknown model, {header['model']!r}")
-        return rebuild(kind, header["arguments"], {name: archive[name] for name in archive if name != HEADER})
+        model = Recipe(header["model"], header["arguments"]).build()
+        model._restore({name: archive[name] for name in archive if name != HEADER})
+        return model
 
 
 def dump(record: Record, prefix: str = "") -> Arrays:

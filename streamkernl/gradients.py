@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from streamkernl import inspection
-from streamkernl.engine.batch import Batcher, Worker, cores
+from streamkernl.engine.batch import Batcher, Worker
 from streamkernl.engine.machine import Machine
 from streamkernl.engine.online import DIVERGED
+from streamkernl.engine.threads import thread_count
 from streamkernl.jit import Panels, next_key
 from streamkernl.learner import ADVICE, DivergenceError, OnlineLearner
 from streamkernl.rules import TBPTT
@@ -26,7 +27,7 @@ def gradient(learner: OnlineLearner, X: Any, Y: Any, *, exact: bool = False) -> 
         machine = _with_full_bptt(learner._machine, feed.inputs.shape[1]) if exact else learner._machine
         parameters = machine.network.descent.parameters
         if batched:
-            sums = Batcher(machine).gradients(feed, cores())
+            sums = Batcher(machine).gradients(feed, thread_count())
         else:
             worker, ticks = Worker(machine, None), machine.blueprint.rule.ticks_an_update()
             diverged = worker.run_stream(feed, next_key(machine.key, machine.t)) == DIVERGED

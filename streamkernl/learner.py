@@ -13,18 +13,18 @@ from streamkernl import inspection
 from streamkernl.cells import Cell
 from streamkernl.checkpoint import Arrays, Model, dump, restore
 from streamkernl.defaults import DEFAULT_RULE, default_optimizer
-from streamkernl.engine.batch import Batcher, cores
+from streamkernl.engine.batch import Batcher
 from streamkernl.engine.blueprint import Blueprint
 from streamkernl.engine.intake import Feed
 from streamkernl.engine.live import UNREAD, Door, serve_objects
 from streamkernl.engine.machine import Machine
 from streamkernl.engine.online import CONTINUE, DIVERGED, FINISH, LEARN, PREDICT, serve
+from streamkernl.engine.threads import thread_count
 from streamkernl.jit import Entry, entry
 from streamkernl.jit.objects import KNOWN
 from streamkernl.network.optimizers import Optimizer
 from streamkernl.rows import as_feed, as_row, check_values, refuse_row
 from streamkernl.rules import Rule
-from streamkernl.settings import check_whole
 
 ADVICE = "Lower the optimizer's rate, give it clip=, or scale the inputs and targets to about 1."
 _new_tuple = tuple.__new__  # three times as fast as calling Tick
@@ -50,6 +50,9 @@ class Evaluation(NamedTuple):
 
 class DivergenceError(FloatingPointError):
     """Numbers grew past the range of the dtype. The update was not made, so the weights are still finite."""
+
+    streams: list[int]  # from a fleet: those that overflowed
+    result: Any  # from a fleet: what the call would have returned, with NaN after each overflow
 
 
 class OnlineLearner(Model):
@@ -98,18 +101,13 @@ class OnlineLearner(Model):
                 self._open_door()
             ticks = self._enter(self._door_address, LEARN, x, y)
             if ticks < 0:
-                ticks = self._enter_again(ticks, LEARN, x, y)
+                ticks = self._enter_again(ticks, LEARN, x, y, self.t)
             return _new_tuple(Tick, (ticks - 1, self._copy_prediction(), self._last_loss()))
 
     def predict(self, x: Any) -> np.ndarray:
         """What `step(x, ...)` would predict now. It changes nothing."""
         with self._lock:
-            if self._door is None:
-                self._open_door()
-            outcome = self._enter(self._door_address, PREDICT, x, None)
-            if outcome < 0:
-                self._enter_again(outcome, PREDICT, x, None)
-            return self._copy_prediction()
+            return self._act(PREDICT, x, None)
 
     def stream(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[Tick]:
         """A tick for each `(x, y)`, lazily: it pulls one pair for each tick that it yields.
@@ -145,11 +143,9 @@ class OnlineLearner(Model):
         The result has a row an episode, from before the update. It does not depend on `threads`, which is
         all cores by default. The stream's own state and `t` stay as they are.
         """
-        threads = cores() if threads is None else threads
-        check_whole("threads", threads, 1, 4096)
         with self._lock:
             feed = self._checked_batch(X, Y)
-            if self._batcher.learn(feed, threads) == DIVERGED:
+            if self._batcher.learn(feed, thread_count(threads)) == DIVERGED:
                 raise DivergenceError(f"this batch overflowed, and was not learned. {ADVICE}")
         return Result(feed.predictions[:, 0], feed.losses[:, 0])
 
@@ -233,9 +229,18 @@ class OnlineLearner(Model):
         self._copy_prediction: Callable[[], np.ndarray] = row.predictions[0, 0].copy
         self._last_loss, self._door = row.losses.item, door
 
-    def _enter_again(self, outcome: int, action: int, x: Any, y: Any) -> int:
+    def _act(self, action: int, x: Any, y: Any, t: int | None = None) -> np.ndarray:
+        """One row of an action that changes nothing. Returns the prediction."""
+        if self._door is None:
+            self._open_door()
+        outcome = self._enter(self._door_address, action, x, y)
+        if outcome < 0:
+            self._enter_again(outcome, action, x, y, self.t if t is None else t)
+        return self._copy_prediction()
+
+    def _enter_again(self, outcome: int, action: int, x: Any, y: Any, t: int) -> int:
         """Convert rows that compiled code could not read, or explain why it refused them."""
-        place = f"row {self.t}"
+        place = f"row {t}"
         if outcome == UNREAD:
             x = as_row(x, f"x at {place}", self.settings.input_width, missing_ok=False)
             y = as_row(y, f"y at {place}", self.settings.target_width, missing_ok=True)

@@ -85,9 +85,17 @@ def check_values(blueprint: Blueprint, intake: Intake, feed: Feed, first_axis: s
     """Refuse the whole feed if any row is bad. `first_axis` names what it holds several of."""
     found = entry(find_bad_row, intake, feed).call(intake.address, feed.address)
     if found >= 0:
-        stream, tick = divmod(found, feed.inputs.shape[1])
-        refuse_row(blueprint, feed.inputs[stream, tick], feed.targets[stream, min(tick, feed.targets.shape[1] - 1)],
-                   ("X", "Y"), f"{first_axis} {stream}, row {tick}" if first_axis else f"row {tick}")  # fmt: skip
+        refuse_found(blueprint, feed, found, first_axis, ("X", "Y"))
+
+
+def refuse_found(
+    blueprint: Blueprint, feed: Feed, found: int, first_axis: str | None, names: tuple[str, str]
+) -> NoReturn:
+    """Explain the row that `find_bad_row` has found."""
+    stream, tick = divmod(found, feed.inputs.shape[1])
+    rows = feed.inputs[stream, tick], feed.targets[stream, min(tick, feed.targets.shape[1] - 1)]
+    x, y = (row.copy_to_host() if hasattr(row, "copy_to_host") else row for row in rows)
+    refuse_row(blueprint, x, y, names, f"{first_axis} {stream}, row {tick}" if first_axis else f"row {tick}")
 
 
 def refuse_row(blueprint: Blueprint, x: np.ndarray, y: np.ndarray, names: tuple[str, str], place: str) -> NoReturn:

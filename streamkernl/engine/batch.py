@@ -4,10 +4,7 @@ The cut depends on the batch alone, so the result does not depend on the number 
 """
 
 import dataclasses
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -15,31 +12,12 @@ from streamkernl.engine.episodes import add_gradient, apply_gradient, note_label
 from streamkernl.engine.intake import Feed
 from streamkernl.engine.machine import Machine
 from streamkernl.engine.online import DIVERGED, FINISH, LEARN, serve
+from streamkernl.engine.threads import side_by_side
 from streamkernl.jit import entry, next_key
 from streamkernl.network.optimizers import SGD, Plastic
 
 SHARD = 8  # episodes: enough to share the loads of the weights, and few enough to spread a batch over cores
 WORTH_A_THREAD = 4e6  # weights times ticks in a shard
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(max(64, cores()), "streamkernl")
-
-
-def side_by_side(jobs: Sequence[Callable[[], int]]) -> list[int]:
-    """Run jobs at once, the first in this thread. Even on Ctrl-C, none is left running."""
-    others = [_pool(os.getpid()).submit(job) for job in jobs[1:]]
-    try:
-        return [jobs[0](), *(other.result() for other in others)]
-    finally:
-        for other in others:
-            other.exception()
 
 
 class Worker:

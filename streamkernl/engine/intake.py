@@ -1,12 +1,14 @@
 """Rows on their way in and out of compiled code, and the check on their values."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from streamkernl.engine.blueprint import Blueprint
-from streamkernl.jit import Cube, Matrix, Record, Size, Vector, copy, kernel, lanes, total, where, zeros
+from streamkernl.jit import Cube, Matrix, Record, Size, Vector, copy, each, kernel, lanes, total, where, zeros
 
 
 class Feed(Record):
@@ -16,12 +18,29 @@ class Feed(Record):
     targets: Cube  # [stream, tick, target]; an episode has one tick here, and below
     predictions: Cube  # [stream, tick, output]
     losses: Matrix  # [stream, tick]
+    skipped: Matrix  # [stream, tick]: 1 where a stream sits the tick out; it has no rows if none does
 
     @classmethod
-    def of(cls, inputs: np.ndarray, targets: np.ndarray, outputs: int) -> "Feed":
+    def of(cls, inputs: Any, targets: Any, outputs: int, empty: Callable[..., Any] = np.empty) -> "Feed":
         real, shape = inputs.dtype, targets.shape[:2]
-        predictions, losses = np.empty((*shape, outputs), real), np.empty(shape, real)
-        return cls(real, inputs=inputs, targets=targets, predictions=predictions, losses=losses)
+        results = {"predictions": empty((*shape, outputs), real), "losses": empty(shape, real)}
+        return cls(real, inputs=inputs, targets=targets, skipped=np.empty((0, 0), real), **results)
+
+    def skip(self, mask: np.ndarray) -> None:
+        self.skipped = np.ascontiguousarray(mask, self.real)
+
+
+@kernel
+def is_skipped(feed: Feed, stream: int, tick: int) -> Any:
+    return len(feed.skipped) > 0 and feed.skipped[stream, tick] != 0
+
+
+@kernel
+def leave_blank(feed: Feed, stream: int, first: int, stop: int) -> None:
+    for tick in range(first, stop):
+        for k in each(feed.predictions.shape[2]):
+            feed.predictions[stream, tick, k] = math.nan
+        feed.losses[stream, tick] = math.nan
 
 
 class Intake(Record):
@@ -77,6 +96,8 @@ def accept_target(intake: Intake, y: Any) -> Any:
 def first_bad_row(intake: Intake, feed: Feed, stream: int) -> int:
     """The tick of a stream's first row that would be refused, or -1."""
     for tick in range(feed.inputs.shape[1]):
+        if is_skipped(feed, stream, tick):
+            continue
         if not accept_input(intake, feed.inputs[stream, tick]):
             return tick
         if tick < feed.targets.shape[1] and not accept_target(intake, feed.targets[stream, tick]):

@@ -6,7 +6,7 @@ Every way of running a stream goes through the one compiled `serve`, which is wh
 import math
 from typing import Any
 
-from streamkernl.engine.intake import Feed, accept_input, accept_target
+from streamkernl.engine.intake import Feed, accept_input, accept_target, is_skipped, leave_blank
 from streamkernl.engine.machine import Machine
 from streamkernl.jit import copy, flush_denormals, kernel, next_key, restore_denormals
 from streamkernl.network.descent import note
@@ -16,7 +16,7 @@ from streamkernl.network.network import forward, top_layer
 from streamkernl.network.readout import read_out
 from streamkernl.rules.rule import finish, learn
 
-LEARN, PREDICT, CONTINUE, FINISH = range(4)  # what `serve` can do
+LEARN, PREDICT, CONTINUE, SCORE, FINISH = range(5)  # what `serve` can do
 DIVERGED, REFUSED = -1, -2
 
 
@@ -61,22 +61,33 @@ def complete_tick(machine: Machine, slot: int, loss: Any) -> Any:
 
 
 @kernel
-def run_rows(machine: Machine, feed: Feed, action: int, stream: int, first: int, stop: int) -> int:
+def run_row(machine: Machine, feed: Feed, action: int, stream: int, tick: int) -> int:
     network, spare = machine.network, machine.network.depth
-    for tick in range(first, stop):
-        if not accept_input(machine.intake, feed.inputs[stream, tick]):
-            return REFUSED
-        if action != PREDICT and not accept_target(machine.intake, feed.targets[stream, tick]):
-            return REFUSED
-        slot = next_slot(machine) if action == LEARN else spare
-        if not predict_into(machine, spare if action == CONTINUE else network.latest, slot):
+    if not accept_input(machine.intake, feed.inputs[stream, tick]):
+        return REFUSED
+    if action != PREDICT and not accept_target(machine.intake, feed.targets[stream, tick]):
+        return REFUSED
+    slot = next_slot(machine) if action == LEARN else spare
+    if action != SCORE and not predict_into(machine, spare if action == CONTINUE else network.latest, slot):
+        return DIVERGED
+    copy(feed.predictions[stream, tick], network.readout.prediction[0])
+    if action != PREDICT:
+        loss = loss_at(machine, slot)
+        feed.losses[stream, tick] = loss
+        if action == LEARN and not complete_tick(machine, slot, loss):
             return DIVERGED
-        copy(feed.predictions[stream, tick], network.readout.prediction[0])
-        if action != PREDICT:
-            loss = loss_at(machine, slot)
-            feed.losses[stream, tick] = loss
-            if action == LEARN and not complete_tick(machine, slot, loss):
-                return DIVERGED
+    return 0
+
+
+@kernel
+def run_rows(machine: Machine, feed: Feed, action: int, stream: int, first: int, stop: int) -> int:
+    for tick in range(first, stop):
+        skipped = is_skipped(feed, stream, tick)
+        fault = 0 if skipped else run_row(machine, feed, action, stream, tick)
+        if skipped or fault:
+            leave_blank(feed, stream, tick, feed.losses.shape[1] if fault else tick + 1)
+        if fault:
+            return fault
     return machine.t
 
 
@@ -84,7 +95,8 @@ def serve(machine: Machine, feed: Feed, action: int, stream: int, first: int, st
     """Returns the count of ticks so far, or a negative fault.
 
     LEARN runs whole ticks. PREDICT runs a row from the present state into the spare slot, and CONTINUE runs
-    rows on from there: neither changes the learner. FINISH lets the rule end an episode.
+    rows on from there: neither changes the learner, nor does SCORE, which scores what the readout holds.
+    FINISH lets the rule end an episode.
     """
     mode = flush_denormals()
     if action == FINISH:

@@ -29,7 +29,7 @@ from numba.core.runtime import rtsys
 from streamkernl.jit import processor
 from streamkernl.jit.compiler import OPTIONS, EntryCompiler
 from streamkernl.jit.objects import BORROWED
-from streamkernl.jit.primitives import I64, Meaning, primitive
+from streamkernl.jit.primitives import I64, compiled_only
 from streamkernl.jit.record_access import record_type
 from streamkernl.jit.records import Record, Structure
 
@@ -144,15 +144,9 @@ def _write(path: Path, result: Any) -> None:
             stale.unlink()
 
 
-def call(address: int, *arguments: Any) -> int:
-    """Call an entry point from compiled code. A record may be given as its address."""
-    raise TypeError("only code compiled for the processor can call an address")
+def _emit_call(context: Any, builder: Any, address: Any, *values: Any) -> Any:
+    routine = ir.FunctionType(I64, [value.type for value in values])
+    return builder.call(builder.inttoptr(address, routine.as_pointer()), values)
 
 
-@primitive(call)
-def _call(gpu: bool, *kinds: Any) -> Meaning:
-    def emit(context: Any, builder: Any, address: Any, *values: Any) -> Any:
-        routine = ir.FunctionType(I64, [value.type for value in values])
-        return builder.call(builder.inttoptr(address, routine.as_pointer()), values)
-
-    return types.int64, emit
+call = compiled_only("call", types.int64, _emit_call)  # (entry.address, *arguments); a record may be its address

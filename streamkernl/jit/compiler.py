@@ -14,10 +14,8 @@ from numba.core.registry import cpu_target
 from streamkernl.jit.primitives import Meaning, primitive
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Chooser = Callable[..., Callable[..., Any]]  # from the types of the arguments to the body to compile
 # Reference counts and division checks would cost more than a small kernel's arithmetic.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_rewrites": True}
-ON_GPU: dict[Callable[..., Any], Chooser] = {}  # what `streamkernl.cuda` registers for its target
 
 
 class _Part(JITCodeLibrary):
@@ -92,8 +90,7 @@ def define_once(context: Any, builder: Any, name: str, parameters: list[Any], wr
     return cgutils.get_or_insert_function(builder.module, kind, name)
 
 
-@functools.cache
-def _compile_part(body: Callable[..., Any], kinds: tuple[Any, ...], inline: bool) -> Any:
+def _compile_for_processor(body: Callable[..., Any], kinds: tuple[Any, ...], inline: bool) -> Any:
     flags = Flags()
     cpu_target.options.parse_as_flags(flags, {**OPTIONS, "nopython": True, "forceinline": inline})
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
@@ -101,31 +98,31 @@ def _compile_part(body: Callable[..., Any], kinds: tuple[Any, ...], inline: bool
     return compile_extra(*contexts, body, kinds, None, flags, {}, pipeline_class=_PartCompiler)
 
 
-def register(function: Function, choose: Chooser, inline: bool = True) -> Function:
-    @primitive(function)
-    def define(gpu: bool, *kinds: Any) -> Meaning:
-        if gpu:
-            return None
-        part = _compile_part(choose(*kinds), kinds, inline)
+COMPILERS = {False: _compile_for_processor}  # by whether they are for a GPU; `streamkernl.cuda` adds the other
 
-        def emit(context: Any, builder: Any, *values: Any) -> Any:
-            context.add_linking_libs([part.library])
-            return context.call_internal_no_propagate(builder, part.fndesc, part.signature, values)[1]
 
-        return part.signature.return_type, emit
+@functools.cache
+def call_to(body: Callable[..., Any], gpu: bool, kinds: tuple[Any, ...], inline: bool = True) -> Meaning:
+    """Compile a Python function for these types, and give the meaning of a call to it."""
+    part = COMPILERS[gpu](body, kinds, inline)
 
-    ON_GPU[function] = choose
-    return function
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        context.add_linking_libs([part.library])
+        return context.call_internal_no_propagate(builder, part.fndesc, part.signature, values)[1]
+
+    return part.signature.return_type, emit
 
 
 def kernel(function: Function) -> Function:
     """Let compiled code call this function, inlined. Python can still call it. It must not raise."""
-    return register(function, lambda *kinds: function)
+    primitive(function)(lambda gpu, *kinds: call_to(function, gpu, kinds))
+    return function
 
 
 def subroutine(function: Function) -> Function:
     """A kernel that is too large to copy into each of its callers."""
-    return register(function, lambda *kinds: function, inline=False)
+    primitive(function)(lambda gpu, *kinds: call_to(function, gpu, kinds, False))
+    return function
 
 
 def hook(declaration: Function) -> Function:
@@ -136,9 +133,15 @@ def hook(declaration: Function) -> Function:
     def dispatch(record: Any, *arguments: Any) -> Any:
         return getattr(record, name)(*arguments)
 
-    return register(dispatch, lambda kind, *others: getattr(kind.record, name))  # type: ignore[return-value]
+    primitive(dispatch)(lambda gpu, *kinds: call_to(getattr(kinds[0].record, name), gpu, kinds))
+    return dispatch  # type: ignore[return-value]
 
 
-def replaceable(on_processor: Callable[..., Any]) -> Callable[[Function], Function]:
+def by_device(on_processor: Callable[..., Any], on_gpu: Callable[..., Any]) -> Callable[[Function], Function]:
     """A kernel that each device does in its own way. The decorated body is for Python alone."""
-    return lambda function: register(function, lambda *kinds: on_processor)
+
+    def register(function: Function) -> Function:
+        primitive(function)(lambda gpu, *kinds: call_to(on_gpu if gpu else on_processor, gpu, kinds))
+        return function
+
+    return register

@@ -129,7 +129,7 @@ def clamp(x: Any, low: Any, high: Any) -> Any:
     return np.clip(x, low, high)
 
 
-@_compiled_as(lambda x: x.intrinsic("fabs").compare("<", math.inf), test=True)
+@_compiled_as(lambda x: abs(x).compare("<", math.inf), test=True)
 def is_finite(x: Any) -> Any:
     return np.isfinite(x)
 

@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import NativeValue, models, register_model, unbox
 
 from streamkernl.jit.compiler import kernel, subroutine
-from streamkernl.jit.primitives import I64, Meaning, call_llvm, primitive
+from streamkernl.jit.primitives import I64, call_llvm, compiled_only
 from streamkernl.jit.records import Indices, Record, Size
 
 HEAD = object.__basicsize__  # an object's head ends with its type
@@ -54,19 +54,11 @@ KNOWN = Known(
 )
 
 
-def _compiled_only(name: str, result: Any, emit: Any) -> Any:
-    def function(*arguments: Any) -> Any:
-        raise TypeError(f"{name} exists only in compiled code")
-
-    primitive(function)(lambda gpu, *kinds: (result, emit))
-    return function
-
-
 def _reader(kind: Any) -> Any:
     def emit(context: Any, builder: Any, address: Any) -> Any:
         return builder.load(builder.inttoptr(address, context.get_value_type(kind).as_pointer()), align=1)
 
-    return _compiled_only(f"reading {kind}", kind, emit)
+    return compiled_only(f"reading {kind}", kind, emit)
 
 
 def _c_function(name: str, result: Any, returns_object: bool = False) -> Any:
@@ -75,28 +67,23 @@ def _c_function(name: str, result: Any, returns_object: bool = False) -> Any:
         value = call_llvm(builder, name, kind, builder.inttoptr(target, POINTER), *others)
         return builder.ptrtoint(value, I64) if returns_object else value
 
-    return _compiled_only(name, result, emit)
+    return compiled_only(name, result, emit)
 
 
-identity = _compiled_only("identity", types.int64, lambda context, builder, value: value)
+identity = compiled_only("identity", types.int64, lambda context, builder, value: value)
 word_at, int_at, single_at, double_at = map(_reader, (types.int64, types.int32, types.float32, types.float64))
 as_float, length = _c_function("PyFloat_AsDouble", types.float64), _c_function("PyObject_Size", types.int64)
 list_item, tuple_item = (_c_function(f"Py{kind}_GetItem", types.int64, True) for kind in ("List", "Tuple"))
 
 
-def failed() -> Any:
-    """Whether the last call raised. The exception is cleared."""
+def _emit_failed(context: Any, builder: Any) -> Any:
+    python = context.get_python_api(builder)
+    raised = python.c_api_error()
+    python.err_clear()
+    return raised
 
 
-@primitive(failed)
-def _failed(gpu: bool) -> Meaning:
-    def emit(context: Any, builder: Any) -> Any:
-        python = context.get_python_api(builder)
-        raised = python.c_api_error()
-        python.err_clear()
-        return raised
-
-    return types.boolean, emit
+failed = compiled_only("failed", types.boolean, _emit_failed)  # whether the last call raised; it clears the error
 
 
 @kernel

@@ -113,6 +113,11 @@ class Expression:
     def at_least(self, bound: Any) -> "Expression":
         return self.unless(self.compare("<", bound), bound)
 
+    def __abs__(self) -> "Expression":
+        if self.gpu:  # NVVM has no fabs
+            return self.unless(self.compare("<", 0), self * -1)
+        return self.intrinsic("fabs")
+
     def __add__(self, other: Any) -> "Expression":
         return self.apply("fadd", other)
 
@@ -153,7 +158,7 @@ for _name, _relation in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==
     lanewise(getattr(operator, _name), lambda a, b, r=_relation: a.compare(r, b), *_PAIRS, test=True)
 lanewise(min, Expression.at_most, *_PAIRS)
 lanewise(max, Expression.at_least, *_PAIRS)
-lanewise(abs, lambda x: x.intrinsic("fabs"), (Pack,))
+lanewise(abs, abs, (Pack,))
 lanewise(operator.neg, lambda x: x * -1, (Pack,))
 
 

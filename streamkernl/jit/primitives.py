@@ -44,6 +44,16 @@ def primitive(function: Any, *patterns: tuple[Any, ...]) -> Callable[[Callable[.
     return register
 
 
+def compiled_only(name: str, result: Any, emit: Emit) -> Any:
+    """A primitive that has no meaning in Python, and one type of result."""
+
+    def function(*arguments: Any) -> Any:
+        raise TypeError(f"{name} exists only in compiled code")
+
+    primitive(function)(lambda gpu, *kinds: (result, emit))
+    return function
+
+
 def on_gpu(context: Any) -> bool:
     return "cuda" in type(context).__module__
 

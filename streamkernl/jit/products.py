@@ -8,15 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from streamkernl.jit import tiles
-from streamkernl.jit.compiler import ON_GPU, Function
+from streamkernl.jit.compiler import Function, call_to
 from streamkernl.jit.lanes import each, lanes
 from streamkernl.jit.primitives import Meaning, primitive
 
 
 def _on_processor(define: Callable[..., Meaning]) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        primitive(function)(lambda gpu, *kinds: None if gpu else define(*kinds))
-        ON_GPU[function] = lambda *kinds: function
+        primitive(function)(lambda gpu, *kinds: call_to(function, gpu, kinds) if gpu else define(*kinds))
         return function
 
     return register

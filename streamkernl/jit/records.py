@@ -46,7 +46,7 @@ class Structure:
     children: tuple[tuple[str, "Structure"], ...]
 
 
-_structure = cache(Structure)
+_structure: Any = cache(Structure)
 
 
 class Record:
@@ -110,7 +110,7 @@ class Record:
             raise TypeError(f"{type(self).__name__}.{name} takes {field.ndim}-dimensional {dtype} {field.kind}")
         memory = value.memory if field.kind == "panels" else value
         strides = [stride // dtype.itemsize for stride in memory.strides]
-        if strides[-1] != 1 and memory.shape[-1] > 1 and memory.size:
+        if strides[-1] != 1 and tuple(memory.shape)[-1] > 1 and memory.size:
             raise TypeError(f"the rows of {type(self).__name__}.{name} must be contiguous")
         if field.kind == "panels":
             strides[1] //= WIDTH

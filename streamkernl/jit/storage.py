@@ -15,8 +15,10 @@ def padded(count: int) -> int:
     return -(-count // WIDTH) * WIDTH
 
 
-def address_of(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
+def address_of(array: Any) -> int:
+    """Of an array on the host or on a GPU."""
+    interface = getattr(array, "__array_interface__", None) or array.__cuda_array_interface__
+    return int(interface["data"][0])
 
 
 def zeros(real: DTypeLike, *shape: int) -> np.ndarray:

@@ -11,16 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamkernl.cells import Cell
+from streamkernl.cells import GRU, LSTM, Cell
 from streamkernl.cells.cell import Step
+from streamkernl.cells.rnn import ACTIVATIONS
 from streamkernl.jit import Cube, Record, Scratch, Size, call, entry, kernel, lanes, where, zeros
-from streamkernl.jit.compiler import replaceable
+from streamkernl.jit.compiler import by_device
+
+BUILT_IN_STEPS = (LSTM.step, GRU.step, *ACTIVATIONS.values())
 
 
 class Tape(Record):
     """A slot holds one tick of one episode. `Cell.step` defines the derivatives."""
 
-    routine: Size  # names the cell's step: on a processor, by its address
+    routine: Size  # the address of the cell's compiled step
+    kind: Size  # its index in BUILT_IN_STEPS, or -1
     units: Size
     net: Scratch[Cube]  # [episode, gate, unit]
     state: Cube  # [slot, variable, unit], after the slot's tick
@@ -40,6 +44,7 @@ class Tape(Record):
             exposure=zeros(real, slots, variables, units),
         )
         self.cell_step = cell.chosen_step()
+        self.kind = BUILT_IN_STEPS.index(self.cell_step) if self.cell_step in BUILT_IN_STEPS else -1
         _check_step(self.cell_step, gates, variables)
 
     def link(self) -> None:
@@ -59,6 +64,7 @@ def _check_step(step: Step, gates: int, variables: int) -> None:
 def activation(step: Step) -> Callable[..., int]:
     kernel(step)
 
+    @kernel
     def run_cell(tape: Tape, before: int, slot: int, episodes: int) -> int:
         for e in range(episodes):
             for j in lanes(tape.units):
@@ -77,7 +83,21 @@ def _by_address(tape: Tape, before: int, slot: int, episodes: int) -> None:
     call(tape.routine, tape, before, slot, episodes)
 
 
-@replaceable(on_processor=_by_address)
+def _by_kind(kind: int) -> Callable[..., None]:
+    """A GPU has no such addresses, and picks among the built-in cells by a chain of tests."""
+    this = activation(BUILT_IN_STEPS[kind])
+    later = kernel(_by_kind(kind + 1)) if BUILT_IN_STEPS[kind + 1 :] else this
+
+    def choose(tape: Tape, before: int, slot: int, episodes: int) -> None:
+        if tape.kind == kind:
+            this(tape, before, slot, episodes)
+        else:
+            later(tape, before, slot, episodes)
+
+    return choose
+
+
+@by_device(on_processor=_by_address, on_gpu=_by_kind(0))
 def activate(tape: Any, before: int, slot: int, episodes: int) -> None:
     """Fill the slots from `slot` on, given `net` and the states from `before` on."""
     activation(tape.cell_step)(tape, before, slot, episodes)
