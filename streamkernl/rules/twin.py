@@ -66,7 +66,7 @@ def advance_twin(twin: Twin, layer: Layer, slot: int, episodes: int, key: int, h
             gap = tape.state[e, 0, j] - layer.tape.state[slot + e, 0, j]
             twin.gap[e, 0, j] = gap
             distance += gap * gap
-        if not total(distance) < units * LINEAR_RANGE**2:
+        if not total(distance) / units < LINEAR_RANGE**2:
             restart_twin(twin, layer, slot, e)
 
 
