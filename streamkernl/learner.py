@@ -87,7 +87,7 @@ class OnlineLearner(Model):
         super().__init__()
         cells = tuple(cell) if isinstance(cell, list | tuple) else (cell,)
         rule = DEFAULT_RULE if rule is None else rule
-        optimizer = default_optimizer(rule) if optimizer is None else optimizer
+        optimizer = default_optimizer(cells, rule) if optimizer is None else optimizer
         precision = dtype if isinstance(dtype, str) else np.dtype(dtype).name
         self.settings = Blueprint(cells, n_inputs, n_outputs, rule, optimizer, loss, precision, seed, symbols)  # type: ignore[arg-type]
         self._machine = Machine(self.settings).initialise()
