@@ -68,6 +68,10 @@ class Cell(Settings):
         """[gate, unit]"""
         return np.zeros((len(self.gates), self.units))
 
+    def initial_spans(self) -> np.ndarray | None:
+        """[variable, unit]: how many ticks each holds its value at first, if the initial weights fix that."""
+        return None
+
     def slow_gate_bias(self, rng: np.random.Generator) -> np.ndarray:
         """Biases that make a gate keep its state for up to `memory` ticks (Tallec and Ollivier, 2018).
 

@@ -34,8 +34,7 @@ class Worker:
             mine.value, mine.live = theirs.value, theirs.value.shape[2]
         for layer in self.machine.network.layers if batch else ():
             layer.credit = layer.tape.slope  # a batch reads each slope once, so credit can take its place
-        learned = [parameter for descent in self.machine.descents() for parameter in descent.parameters]
-        self.sums = [parameter.gradient if batch else parameter.mean for parameter in learned]
+        self.sums = [parameter.gradient if batch else parameter.mean for parameter in self.machine.summed()]
         self.batch = batch
 
     def clear(self) -> None:
@@ -75,7 +74,7 @@ class Batcher:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.workers: list[Worker] = []
-        self.learned = [parameter for descent in machine.descents() for parameter in descent.parameters]
+        self.learned = machine.summed()
 
     def gradients(self, feed: Feed, threads: int) -> list[np.ndarray] | None:
         """The sum over episodes for each learned parameter, laid out as its panels; None if any diverged."""
@@ -108,16 +107,19 @@ class Batcher:
             first.weights.live = max(first.weights.live, first.units + 2 + int(feed.inputs.max()))
         if isinstance(machine.blueprint.optimizer, Plastic):
             entry(note_labels, machine, feed).call(machine.address, feed.address)
-        totals, labelled = iter(sums), int(np.count_nonzero(~np.isnan(feed.losses)))
+        labelled = int(np.count_nonzero(~np.isnan(feed.losses)))
         try:
-            for descent in machine.descents():
-                terms = labelled if descent is machine.network.descent else len(feed.losses)
-                for parameter, total in zip(descent.parameters, totals, strict=False):
-                    parameter.gradient.memory[...] = total if terms else 0
-                if terms and entry(apply_gradient, descent, int).call(descent.address, terms):
-                    descent.diverged = 0
-                    return DIVERGED
+            for parameter, total in zip(self.learned, sums, strict=True):
+                parameter.gradient.memory[...] = total
+            with machine.rule.around_batch_update(machine.network, feed.inputs.shape[1]):
+                for descent in machine.descents():
+                    terms = labelled if descent is machine.network.descent else len(feed.losses)
+                    if terms and entry(apply_gradient, descent, int).call(descent.address, terms):
+                        descent.diverged = 0
+                        return DIVERGED
         finally:
+            for parameter in self.learned:
+                parameter.gradient.memory[...] = 0
             machine.batches += 1
             machine.weights_changed()
         return 0

@@ -50,6 +50,10 @@ class Machine(Record):
     def descents(self) -> list[Descent]:
         return [self.network.descent, *self.rule.descents()]
 
+    def summed(self) -> list[Parameter]:
+        """Those whose `gradient` a batch adds up over its episodes, the network's first."""
+        return [*(parameter for descent in self.descents() for parameter in descent.parameters), *self.rule.tallies()]
+
     def clear(self) -> None:
         self.network.clear()
         self.rule.clear()

@@ -13,6 +13,7 @@ makes the trace's decay exp(-gamma), and beta and gamma are fitted to what noise
 """
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,7 @@ from streamkernl.network.optimizers import Adam, Optimizer
 from streamkernl.network.parameter import Parameter
 from streamkernl.network.readout import Readout
 from streamkernl.rules.rule import Rule, RuleState
+from streamkernl.rules.steadying import steadied
 from streamkernl.rules.traces import Router, Traces
 from streamkernl.rules.twin import Twin, advance_twin
 from streamkernl.settings import check_choice, check_kind, check_number
@@ -56,9 +58,12 @@ class KeRNL(Rule):
     - `learn_beta`, `learn_gamma`: False freezes that one where it starts.
     - `cost`: "squared" fits the twin's gap, and "cosine" only its direction.
     - `optimizer`: for beta and gamma. By default, the learner's kind of optimizer at 0.01, with decay 0.03.
-    - `beta`: how it starts, "identity" or "xavier". Gamma starts at memory ** -uniform(0, 2).
+    - `beta`: how it starts, "identity" or "xavier". Gamma starts at the cell's own time scales if it has
+      such, and else at memory ** -uniform(0, 2).
     - `noise`: the deviation of the twin's noise.
-    - `literal`: the paper's own form for the LSTM, without the factor dh/dc.
+    - `centre`, `pace`: for a plain RNN in `learn_batch`. The first takes each step about the mean of what the layer
+      saw. The second divides it by the layer's slowest time scale, up to the cell's `memory` and the episode's length.
+    - `literal`: the paper's own form, with neither of those, and without the factor dh/dc for an LSTM.
     """
 
     learn_beta: bool = True
@@ -67,10 +72,12 @@ class KeRNL(Rule):
     optimizer: Optimizer | None = None
     beta: str = "identity"
     noise: float = 1e-3
+    centre: bool = True
+    pace: bool = True
     literal: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("learn_beta", "learn_gamma", "literal"):
+        for name in ("learn_beta", "learn_gamma", "centre", "pace", "literal"):
             check_choice(name, getattr(self, name), (False, True))
         check_choice("cost", self.cost, ("squared", "cosine"))
         check_choice("beta", self.beta, ("identity", "xavier"))
@@ -88,10 +95,12 @@ class Kernel(Router):
     learns_gamma: Size
     cosine: Size
     literal: Size
+    centres: Size
     beta: Parameter  # [variable, j, i]
     log_gamma: Parameter  # [variable, j, 1]
     descent: Descent
     twin: Twin
+    seen: Scratch[Parameter]  # [1, column, 1]: a tally of what the layer saw in a batch
     basis: Scratch[Cube]  # [episode, variable, j]
     miss: Scratch[Cube]  # [episode, 1, i]
     pull: Scratch[Cube]  # [episode, variable, j]: beta^T miss
@@ -103,26 +112,31 @@ class Kernel(Router):
             Parameter(real, (variables, units, 1), bias_column=0),
         )
         learned = [beta] * rule.learn_beta + [log_gamma] * rule.learn_gamma
+        steadies = len(layer.cell.gates) == 1 and not rule.literal
         super().__init__(
             real,
             learns_beta=rule.learn_beta,
             learns_gamma=rule.learn_gamma,
             cosine=rule.cost == "cosine",
             literal=rule.literal,
+            centres=steadies and rule.centre,
             beta=beta,
             log_gamma=log_gamma,
             descent=start_descent(optimizer, learned or [log_gamma]),
             twin=Twin(layer, rule.noise),
+            seen=Parameter(real, (1, layer.seen.shape[1], 1)),
             basis=zeros(real, episodes, variables, units),
             miss=zeros(real, episodes, 1, units),
             pull=zeros(real, episodes, variables, units),
         )
-        self.first_beta, self.memory = rule.beta, layer.cell.memory
+        self.first_beta, self.cell, self.paces = rule.beta, layer.cell, steadies and rule.pace
 
     def initialise(self, rng: np.random.Generator) -> None:
         variables, units, _ = shape = self.beta.value.shape
-        log_gamma = -rng.uniform(0, 2, (variables, units, 1)) * math.log(self.memory)
-        self.log_gamma.value[...] = np.clip(log_gamma, LOWEST, HIGHEST)
+        spans = self.cell.initial_spans()
+        if spans is None:
+            spans = float(self.cell.memory) ** rng.uniform(0, 2, (variables, units))
+        self.log_gamma.value[...] = np.clip(-np.log(spans), LOWEST, HIGHEST)[..., None]
         self.beta.value[...] = np.eye(units) if self.first_beta == "identity" else xavier(rng, *shape)
 
     def clear(self) -> None:
@@ -134,12 +148,27 @@ class Kernel(Router):
     def descents(self) -> list[Descent]:
         return [self.descent] if self.learns_beta or self.learns_gamma else []
 
+    def tallies(self) -> list[Parameter]:
+        return [self.seen] * self.centres
+
+    def around_layer_update(self, layer: Layer, ticks: int) -> AbstractContextManager[Any]:
+        if not (self.centres or self.paces):
+            return nullcontext()
+        sums = self.seen.gradient.memory.ravel()  # the bias's input counts the ticks
+        slowest = math.exp(-min(float(self.log_gamma.value.memory.min()), 0))
+        span = min(slowest, float(self.cell.memory), ticks) if self.paces else 1
+        return steadied(layer, sums / max(sums[layer.units], 1), span)
+
     def observe(self, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
         for variable in range(layer.blame.shape[1]):
             for j in lanes(layer.units):
                 decay = exp(-exp(self.log_gamma.value[variable, j, 0]))
                 for e in range(episodes):
                     layer.tape.carry[slot + e, variable, j] = decay
+        if not online and self.centres:
+            for k in lanes(layer.seen.shape[1]):
+                for e in range(episodes):
+                    self.seen.gradient[0, k, 0] += layer.seen[slot + e, k]
         if self.learns_beta or self.learns_gamma:
             advance_twin(self.twin, layer, slot, episodes, key, online and layer.primed != 0)
 

@@ -1,5 +1,6 @@
 """What the engine asks of a rule."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ from streamkernl.jit import Record, hook
 from streamkernl.network.descent import Descent
 from streamkernl.network.network import Network
 from streamkernl.network.optimizers import Optimizer
+from streamkernl.network.parameter import Parameter
 from streamkernl.settings import Settings
 
 
@@ -27,6 +29,14 @@ class RuleState(Record):
     def descents(self) -> list[Descent]:
         """The optimizers of what the rule learns for itself."""
         return []
+
+    def tallies(self) -> list[Parameter]:
+        """Sums that the rule keeps over a batch, in their `gradient`, and that no optimizer steps by."""
+        return []
+
+    def around_batch_update(self, network: Network, ticks: int) -> AbstractContextManager[Any]:
+        """Entered once a batch's gradients and tallies are in place, and left after the update."""
+        return nullcontext()
 
     def finish(self: Any, network: Any) -> None:
         pass

@@ -8,6 +8,8 @@ present tick's input weights only.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,7 @@ from streamkernl.network.descent import (
 )
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network, top_layer
-from streamkernl.network.parameter import span
+from streamkernl.network.parameter import Parameter, span
 from streamkernl.network.readout import Readout, feed_back, readout_gradient
 from streamkernl.rules.backward import credit_gates, expose, fade, fill_blame, gather, pass_down
 from streamkernl.rules.rule import RuleState
@@ -32,6 +34,9 @@ from streamkernl.rules.rule import RuleState
 
 class Router(RuleState):
     """One layer's part of a trace rule. As it stands, it blames each unit by its own exact delta."""
+
+    def around_layer_update(self, layer: Layer, ticks: int) -> AbstractContextManager[Any]:
+        return nullcontext()
 
     def route(self: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
         blame_by_delta(layer, slot, episodes)
@@ -105,6 +110,16 @@ class Traces(RuleState):
 
     def descents(self) -> list[Descent]:
         return [descent for eligibility in self.layers for descent in eligibility.router.descents()]
+
+    def tallies(self) -> list[Parameter]:
+        return [tally for eligibility in self.layers for tally in eligibility.router.tallies()]
+
+    @contextmanager
+    def around_batch_update(self, network: Network, ticks: int) -> Iterator[None]:
+        with ExitStack() as stack:
+            for eligibility, layer in zip(self.layers, network.layers, strict=True):
+                stack.enter_context(eligibility.router.around_layer_update(layer, ticks))
+            yield
 
     def learn(self, network: Network, labelled: bool, key: int) -> None:
         descent, readout = network.descent, network.readout
