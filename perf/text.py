@@ -1,0 +1,119 @@
+"""The text model: its bits beside the compressors, its rules compared, and the classic model beside PyTorch."""
+
+import argparse
+import bz2
+import lzma
+import os
+import pydoc_data.topics
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import streamkernl as sk
+
+WINDOW = 100
+RULES = [sk.TBPTT(16), sk.TBPTT(100), sk.TracedBPTT(16), sk.TBPTT(1), sk.EProp(), sk.KeRNL(), sk.RFLO(), sk.UORO()]
+
+
+def print_row(*cells: object, header: bool = False) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    if header:
+        print_row(*["---"] * len(cells))
+
+
+def one_pass(text: bytes, seeds: int, **settings: object) -> tuple[str, float]:
+    """Bits a byte as the median and range over seeds, and the processor seconds of a pass."""
+    sk.TextModel(**settings).learn(text[:200])  # compiles
+    bits, start = [], time.process_time()
+    for seed in range(seeds):
+        bits.append(sk.TextModel(**settings, seed=seed).learn(text).mean())
+    spread = f" ({min(bits):.3f} to {max(bits):.3f})" * (seeds > 1)
+    return f"{statistics.median(bits):.3f}{spread}", (time.process_time() - start) / seeds
+
+
+def quality(options: argparse.Namespace) -> None:
+    print_row("Text", "Bytes", "TextModel", "bzip2 -9", "xz -9e", "Seconds", header=True)
+    for path in options.files:
+        text = path.read_bytes()[: options.bytes]
+        bits, seconds = one_pass(text, options.seeds)
+        packed = bz2.compress(text, 9), lzma.compress(text, preset=9 | lzma.PRESET_EXTREME)
+        peers = (f"{8 * len(one) / len(text):.3f}" for one in packed)
+        print_row(path.name, f"{len(text):,}", bits, *peers, f"{seconds:.0f}")
+
+
+def rules(options: argparse.Namespace) -> None:
+    text = options.file.read_bytes()[: options.bytes]
+    print_row("Rule", "Bits a byte", header=True)
+    for rule in RULES:
+        name = f"{type(rule).__name__}({getattr(rule, 'window', '')})"
+        print_row(f"`{name}`", one_pass(text, options.seeds, cell=sk.LSTM(options.units, memory=4), rule=rule)[0])
+
+
+def torch_model(kind: str, layers: int, symbols: int) -> Callable[[np.ndarray], np.ndarray]:
+    """It is given each window whole, so its layers and its readout work on 100 ticks at a time."""
+    import torch
+
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    cells, readout = getattr(torch.nn, kind)(symbols, 512, layers), torch.nn.Linear(512, symbols)
+    optimizer = torch.optim.Adam([*cells.parameters(), *readout.parameters()], 2e-3, fused=True)
+    one_hot, state = torch.eye(symbols), None
+
+    def learn(codes: np.ndarray) -> np.ndarray:
+        nonlocal state
+        text, losses = torch.from_numpy(codes), []
+        for first in range(0, len(text) - 1, WINDOW):
+            hidden, state = cells(one_hot[text[first : first + WINDOW], None], state)
+            loss = torch.nn.functional.cross_entropy(readout(hidden[:, 0]), text[first + 1 : first + WINDOW + 1])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            state = tuple(part.detach() for part in state) if kind == "LSTM" else state.detach()
+            losses.append(loss.item())
+        return np.array(losses)
+
+    return learn
+
+
+def classic(options: argparse.Namespace) -> None:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    text = "".join(pydoc_data.topics.topics.values()).encode()[: 5 * WINDOW + 1]
+    alphabet, codes = np.unique(list(text), return_inverse=True)
+    print_row("Model", "StreamKeRNL, µs a byte", "PyTorch, µs a byte", "Speed-up", header=True)
+    for kind in ("RNN", "LSTM"):
+        for layers in (2, 3):
+            ours = sk.TextModel([getattr(sk, kind)(512, memory=4)] * layers, rule=sk.TBPTT(WINDOW))
+            passes = [(ours.learn, text[1:]), (torch_model(kind, layers, len(alphabet)), codes)]
+            seconds = np.empty((4, 2))
+            for round_, side in np.ndindex(seconds.shape):
+                (learn, data), start = passes[side], time.perf_counter()
+                losses = learn(data)
+                seconds[round_, side] = time.perf_counter() - start
+                if not np.isfinite(losses).all():
+                    raise RuntimeError(f"a loss of {kind} is not finite")
+            mine, theirs = seconds[1:].min(axis=0) * 1e6 / (len(text) - 1)  # the first round compiles
+            print_row(f"{kind}, {layers} x 512", f"{mine:.0f}", f"{theirs:.0f}", f"{theirs / mine:.1f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    parsers = {table: commands.add_parser(table.__name__) for table in (quality, rules, classic)}
+    for table, command in parsers.items():
+        command.set_defaults(table=table)
+    parsers[quality].add_argument("files", type=Path, nargs="+")
+    parsers[rules].add_argument("file", type=Path)
+    parsers[rules].add_argument("--units", type=int, default=64)
+    for table in (quality, rules):
+        parsers[table].add_argument("--bytes", type=int, help="use only so many from the start")
+        parsers[table].add_argument("--seeds", type=int, default=1)
+    options = parser.parse_args()
+    options.table(options)
+
+
+if __name__ == "__main__":
+    main()
