@@ -14,6 +14,7 @@ Column = tuple[str, str | None]  # a feature's name, and its category if it has 
 Features = Mapping[str, Any]
 Table = dict[str, Any]  # by name: an array of floats, or a list of strings and None
 OTHER = -1.0  # the cell of a category that has no column
+_NUMBERS = (float, int)
 
 
 def as_cell(value: Any, what: str) -> float | str:
@@ -24,7 +25,9 @@ def as_cell(value: Any, what: str) -> float | str:
         return math.nan
     if isinstance(value, np.ndarray) and value.size == 1:
         return as_cell(value.flat[0], what)
-    if not isinstance(value, numbers.Number | np.bool_) or np.iscomplexobj(value):
+    if not isinstance(value, numbers.Number | np.bool_) or isinstance(
+        value, complex | np.complexfloating | np.timedelta64
+    ):
         raise ValueError(f"{what} must be a number, a string or None, not {value!r:.80}")
     number: Any = value
     if (
@@ -35,7 +38,10 @@ def as_cell(value: Any, what: str) -> float | str:
     return float(number)
 
 
-def as_number(value: Any, what: str) -> float:
+def as_number(value: Any, what: str, place: object = None) -> float:
+    if isinstance(value, _NUMBERS) and -LARGEST_VALUE < value < LARGEST_VALUE:
+        return value
+    what = what if place is None else f"{what} at {place}"
     cell = as_cell(value, what)
     if isinstance(cell, str):
         raise ValueError(f"{what} must be a number or None, not {value!r:.80}")
@@ -92,6 +98,7 @@ class Columns:
         self.columns: list[Column] = []
         self.cells: dict[str, int] = {}  # each feature's place in a row
         self._categories: dict[str, dict[str, float]] = {}
+        self._numeric_cells: dict[str, int] = {}
         self._category_count = 0
 
     def admit(self, columns: Iterable[Column]) -> None:
@@ -103,16 +110,23 @@ class Columns:
                 self._category_count += 1
             self.cells.setdefault(name, len(self.cells))
             self.columns.append((name, category))
+            if category is None:
+                self._numeric_cells[name] = self.cells[name]
 
-    def encode(self, features: Features | None, place: str) -> tuple[list[float], list[Column]]:
+    def encode(self, features: Features | None, place: object) -> tuple[list[float], list[Column]]:
         """A row, and the columns that it would like to have admitted. This changes nothing."""
-        row, new = [math.nan] * len(self.cells), []
+        row = [math.nan] * len(self.cells)
+        new: list[Column] = []
         if features is None:
             return row, new
         if not hasattr(features, "items"):
             raise ValueError(f"features at {place} must be a mapping from names to values, not {features!r:.80}")
         for name, value in features.items():
-            if type(value) is not str and not (type(value) in (float, int) and -LARGEST_VALUE < value < LARGEST_VALUE):
+            if isinstance(value, _NUMBERS) and -LARGEST_VALUE < value < LARGEST_VALUE:
+                if (cell := self._numeric_cells.get(name)) is not None:
+                    row[cell] = value
+                    continue
+            elif type(value) is not str:
                 value = as_cell(value, f"feature {name!r} at {place}")
                 if value != value:
                     continue
@@ -179,6 +193,6 @@ class Columns:
     def _has_room(self, name: str) -> bool:
         return self._category_count < MOST_CATEGORIES_IN_ALL and len(self._categories.get(name, ())) < MOST_CATEGORIES
 
-    def _wrong_kind(self, name: str, value: Any, place: str) -> ValueError:
+    def _wrong_kind(self, name: str, value: Any, place: object) -> ValueError:
         kind = "categorical" if name in self._categories else "numeric"
         return ValueError(f"feature {name!r} has been {kind} so far, but at {place} it is {value!r:.80}")

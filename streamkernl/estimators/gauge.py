@@ -40,16 +40,21 @@ def pace(count: Any, span: Any) -> Any:
 
 
 @subroutine
-def measure(gauges: Gauges, index: int, sample: Any) -> None:
+def measure(gauges: Gauges, index: int, sample: Any) -> Any:
+    """Returns whether the gauge has started afresh, on a new scale."""
     sample, size, strays = abs(sample), gauges.size[index], gauges.strays[index]
     if sample < SMALLEST:
-        return
+        return False
     if sample > REACH * size:
         strays = max(strays, 0.0) + 1
+    elif sample < SLIGHT * size:
+        strays = min(strays, 0.0) - 1
     else:
-        strays = min(strays, 0.0) - 1 if sample < SLIGHT * size else 0.0
-    if size == 0 or abs(strays) >= PATIENCE:
+        strays = 0.0
+    is_new_scale = abs(strays) >= PATIENCE
+    if size == 0 or is_new_scale:
         size, strays, gauges.count[index] = sample, 0.0, 0.0
     gauges.count[index] += 1
     gauges.size[index] = size + pace(gauges.count[index], gauges.span) * (min(sample, REACH * size) - size)
     gauges.strays[index] = strays
+    return is_new_scale

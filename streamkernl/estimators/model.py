@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from streamkernl.checkpoint import Arrays, Model, dump, restore
 from streamkernl.estimators.columns import Column, Columns, Features, Table
+from streamkernl.jit import Entry
 from streamkernl.limits import MOST_CATEGORIES_IN_ALL, MOST_FEATURES
 from streamkernl.settings import encode
 
@@ -21,30 +23,43 @@ def from_bytes(array: np.ndarray) -> Any:
     return json.loads(array.tobytes())
 
 
+class Place:
+    """Says which row a model has come to. Only an error needs that, so it is not worked out sooner."""
+
+    def __init__(self, core: Any) -> None:
+        self._core = core
+
+    def __str__(self) -> str:
+        return f"row {self._core.t}"
+
+
 class RawModel(Model):
-    """A subclass's `_core` is a record with a `scaler`, a `network` and a method `widen(new_columns)`."""
+    """`core` is a record with a count `t`, a `scaler`, a `network` and a method `widen(new_columns)`."""
 
-    _core: Any
-    _serve: Callable[..., int]
-
-    def __init__(self) -> None:
+    def __init__(self, core: Any) -> None:
         super().__init__()
+        self._core, self._place = core, Place(core)
         self.notes: dict[str, Any] = {}
         """Any JSON of your own, such as your place in the stream. It is saved with the model, in one step."""
         self._columns = Columns()
-        self._serve = self._link_and_serve
+        self._make_row()
 
-    def _link(self) -> Callable[..., int]:
+    @property
+    def t(self) -> int:
+        """The ticks so far."""
+        return self._core.t
+
+    def _link(self) -> Entry:
         raise NotImplementedError
 
     def _make_row(self) -> None:
         """Set up the buffers of a single tick, for the features so far."""
         raise NotImplementedError
 
-    def _link_and_serve(self, *arguments: int) -> int:
+    @cached_property
+    def _serve(self) -> Callable[..., int]:
         """Compiling waits for the first tick, so that making or loading a model is quick."""
-        self._serve = self._link()
-        return self._serve(*arguments)
+        return self._link().call
 
     def _admit(self, wanted: list[Column]) -> None:
         columns, before = self._columns, len(self._columns.columns)
@@ -55,11 +70,11 @@ class RawModel(Model):
             self._core.widen(columns.columns[before:])
             self._make_row()
 
-    def _admitted_row(self, features: Features | None, place: str) -> list[float]:
-        row, wanted = self._columns.encode(features, place)
+    def _admitted_row(self, features: Features | None) -> list[float]:
+        row, wanted = self._columns.encode(features, self._place)
         if wanted:
             self._admit(wanted)
-            row, _ = self._columns.encode(features, place)
+            row, _ = self._columns.encode(features, self._place)
         return row
 
     def _stretches(self, table: Table, ticks: int, longest: int, cuts: Iterable[int] = ()) -> Iterator[tuple[int, int]]:

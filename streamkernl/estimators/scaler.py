@@ -64,14 +64,14 @@ def change_to(scaler: Scaler, column: int, cell: Any) -> Any:
 
 @subroutine
 def read(scaler: Scaler, row: Any) -> None:
-    """Fill `level` and `change`, and learn nothing. A missing value reads as a typical one."""
+    """Fill `level` and `change`, and learn nothing. A missing value reads as a typical one, and so does the first."""
     for column in range(len(scaler.source)):
         cell, level, change = row[scaler.source[column]], 0.0, 0.0
-        if cell == cell:
+        if cell == cell and scaler.count[column] > 0:
             change = change_to(scaler, column, cell)
             if scaler.is_category[column]:
                 level = 1.0 if cell == column else 0.0
-            elif scaler.count[column] > 0:
+            else:
                 # Where a feature is usually left out, as words are from a count, its presence is the news.
                 level = in_units(cell - scaler.center[column], scale_of(scaler, column)) + 1 - scaler.presence[column]
         scaler.level[column], scaler.change[column] = level, change
@@ -85,6 +85,7 @@ def adapt(scaler: Scaler, row: Any) -> None:
             _adapt_number(scaler, column, cell)
         elif cell == cell:
             scaler.last[column] = 1.0 if cell == column else 0.0
+            scaler.count[column] += 1
 
 
 @kernel
@@ -94,16 +95,15 @@ def _adapt_number(scaler: Scaler, column: int, value: Any) -> None:
     scaler.presence[column] += pace(scaler.age[column], SPAN) * (present - scaler.presence[column])
     if present == 0:
         return
-    if scaler.count[column] == 0:
-        scaler.center[column] = scaler.last[column] = value
+    if scaler.count[column] > 0 and measure(scaler.stride, column, value - scaler.last[column]):
+        scaler.count[column] = scaler.spread.size[column] = 0.0  # on a new scale the old center means nothing
     scaler.count[column] += 1
-    measure(scaler.stride, column, value - scaler.last[column])
     scaler.last[column] = value
     distance, reach = value - scaler.center[column], REACH * scale_of(scaler, column)
     scaler.far[column] = scaler.far[column] + 1 if abs(distance) > reach else 0.0
-    if scaler.far[column] >= PATIENCE:  # the level has shifted for good
-        scaler.center[column], scaler.far[column] = value, 0.0
-    else:
+    if scaler.count[column] == 1 or scaler.far[column] >= PATIENCE:  # the level is new, or has shifted for good
+        scaler.center[column], scaler.far[column], scaler.count[column] = value, 0.0, 1.0
+    elif scaler.far[column] <= 1:
         distance = clamp(distance, -reach, reach)
         scaler.center[column] += pace(scaler.count[column], SPAN) * distance
         measure(scaler.spread, column, distance)

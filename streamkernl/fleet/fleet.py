@@ -9,8 +9,10 @@ import numpy as np
 
 from streamkernl.checkpoint import Arrays, Model, Recipe, take
 from streamkernl.engine.threads import thread_count
+from streamkernl.fleet.forecasters import ForecasterStreams
 from streamkernl.fleet.learners import LearnerStreams
 from streamkernl.fleet.streams import Streams
+from streamkernl.forecast.forecaster import Forecaster
 from streamkernl.learner import OnlineLearner
 from streamkernl.settings import check_choice
 
@@ -56,6 +58,8 @@ class Fleet(Model):
         """One tick of each stream, or of those that are `active`. Each field of the result has a row a stream."""
         with self._lock:
             return (self._running or self._streams()).step(x, y, active)
+
+    update = step  # as a forecaster calls it
 
     def reset(self, stream: int | None = None) -> None:
         """Start a new episode in one stream, or in all."""
@@ -172,4 +176,6 @@ class Fleet(Model):
 def _adapter(member: Any) -> type[Streams]:
     if isinstance(member, OnlineLearner):
         return LearnerStreams
+    if isinstance(member, Forecaster):
+        return ForecasterStreams
     raise TypeError(f"a fleet holds OnlineLearners or Forecasters, not {member!r}")

@@ -46,6 +46,9 @@ class Calibration(Record):
         super().__init__(np.float64, level=level, issued=issued, usual=usual, sums=np.zeros((2, 4, horizon)), **vectors)
         self.width[:] = math.log(-math.log1p(-level))  # right for Laplace errors
 
+    def reset(self) -> None:
+        self.issued[:] = math.nan
+
     def is_sound(self) -> bool:
         return 0 <= self.slot < len(self.baseline)
 

@@ -29,7 +29,12 @@ class Changes(Record):
 
     def __init__(self) -> None:
         gauges = {"unit": Gauges(1, 100), "steady_unit": Gauges(1, 2000)}
-        super().__init__(np.float64, anchor=math.nan, last=math.nan, persistence=1, **gauges)
+        super().__init__(np.float64, persistence=1, **gauges)
+        self.reset()
+
+    def reset(self) -> None:
+        self.anchor = self.last = math.nan
+        self.excess = self.gap = self.idle = 0
 
 
 @kernel
@@ -41,8 +46,9 @@ def base(changes: Changes) -> Any:
 @kernel
 def skip(changes: Changes, expected: Any) -> Any:
     """Take a missing value, and return the change that stands in for it."""
-    changes.gap += 1
-    changes.idle += 1
+    if changes.last == changes.last:
+        changes.gap += 1
+        changes.idle += 1
     changes.anchor += expected
     return expected
 

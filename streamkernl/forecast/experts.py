@@ -26,8 +26,8 @@ from streamkernl.estimators.regression import Regression, estimate, fit, pass_ov
 from streamkernl.estimators.scaler import Scaler, in_units
 from streamkernl.forecast.analogues import FARTHEST, VIEWS, Analogues, consult, extend, past_change
 from streamkernl.jit import Cube, Matrix, Record, Size, Vector, clamp, kernel, subroutine, zeros
-from streamkernl.network.optimizers import Adam
-from streamkernl.rules import TBPTT
+from streamkernl.network.optimizers import Plastic
+from streamkernl.rules import TracedBPTT
 
 PARTS = ("analogues", "linear", "network", "head")
 LAST, LINEAR, NETWORK, HEAD, ANALOGUES = range(5)  # the experts; each view of the analogues gives two
@@ -65,9 +65,9 @@ class Experts(Record):
         shared, experts = np.full(SIGNALS + 1, PRIOR), ANALOGUES + 2 * len(VIEWS)
         fading = PRIOR / (1 + np.arange(LINEAR_LAGS) / 4) ** 2
         head_prior = np.concatenate([shared, np.full(HEAD_LAGS + 2, PRIOR), np.ones(UNITS)])
-        optimizer = Adam(0.01, decay=0.085)
+        optimizer = Plastic(0.005, momentum=0.5, weight_decay=0.002, renewal=0)
         blueprint = Blueprint(
-            (LSTM(UNITS, memory=2),), NETWORK_INPUTS, 1, TBPTT(8), optimizer, "huber", "float32", seed, False
+            (LSTM(UNITS, memory=2),), NETWORK_INPUTS, 1, TracedBPTT(8), optimizer, "huber", "float32", seed, False
         )
         super().__init__(
             np.float64,
@@ -95,6 +95,12 @@ class Experts(Record):
     def widen(self, columns: Sequence[Column]) -> None:
         """A number enters the linear model by its level and its change, and a category by its flag."""
         self.linear.add_inputs([FEATURE_PRIOR] * sum(2 if category is None else 1 for _, category in columns))
+
+    def reset(self) -> None:
+        """Drop the forecasts that await their values, and the recent past."""
+        self.unit[:] = self.guesses[:] = self.mixed[:] = self.lift[:] = self.analogues.trail[:] = 0
+        self.analogues.lags = self.ticks = 0
+        self.network.machine.clear()
 
     def is_sound(self) -> bool:
         return 0 <= self.slot < len(self.unit)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from streamkernl.estimators.model import RawModel
 from streamkernl.forecast.experts import PARTS
 from streamkernl.forecast.results import Forecast, Score
 from streamkernl.forecast.tick import FORECASTS, Core, Sheet, serve
-from streamkernl.jit import entry
-from streamkernl.limits import LARGEST_VALUE, LONGEST_HORIZON
+from streamkernl.jit import Entry, entry
+from streamkernl.limits import LONGEST_HORIZON
 from streamkernl.settings import check_choice, check_number, check_whole
 
 Ahead = Features | Sequence[Features | None] | None
@@ -42,7 +42,6 @@ class Forecaster(RawModel):
         known: Collection[str] | bool = (),
         parts: Collection[str] = PARTS,
     ) -> None:
-        super().__init__()
         check_whole("horizon", horizon, 1, LONGEST_HORIZON)
         check_number("level", level, 0, 1, above=True)
         self.horizon, self.level, self.seed = int(horizon), float(level), seed
@@ -50,8 +49,7 @@ class Forecaster(RawModel):
         self.parts = _names("parts", parts)
         for part in self.parts:
             check_choice("each of parts", part, PARTS)
-        self._core = Core(self.horizon, self.level, seed, self.known, self.parts)
-        self._make_row()
+        super().__init__(Core(self.horizon, self.level, seed, self.known, self.parts))
 
     def update(self, value: Any, features: Features | None = None, ahead: Ahead = None) -> Forecast:
         """Learn the next value, which is None or NaN if missing, and forecast the ticks after it.
@@ -59,13 +57,11 @@ class Forecaster(RawModel):
         `features` maps names to this tick's numbers and categories. `ahead` is as in `predict`.
         """
         with self._lock:
-            if not (isinstance(value, float) and -LARGEST_VALUE < value < LARGEST_VALUE):
-                value = as_number(value, f"value at row {self.t}")
-            rows = 1
+            value, rows = as_number(value, "value", self._place), 1
             if features is not None or ahead is not None or self._columns.cells:
                 rows = self._put_features(features, ahead)
             self._value[0] = value
-            self._serve(self._core.address, self._row.address, 1, rows)
+            self._serve(self._core.address, self._row.address, rows, 0, 0, 1)
             return Forecast(self._result.copy())
 
     def predict(self, ahead: Ahead = None) -> Forecast:
@@ -79,7 +75,7 @@ class Forecaster(RawModel):
             if future:
                 self._row.features[: len(future)] = future
             self._result[:FORECASTS] = math.nan
-            self._serve(self._core.address, self._row.address, 0, len(future))
+            self._serve(self._core.address, self._row.address, len(future), 0, 0, 0)
             return Forecast(self._result.copy())
 
     def stream(self, values: Iterable[Any], features: Iterable[Features | None] | None = None) -> Iterator[Forecast]:
@@ -100,14 +96,14 @@ class Forecaster(RawModel):
         with self._lock:
             for first, stop in self._stretches(table, len(values), 1 + 8192 // self.horizon):
                 rows = self._columns.encode_table(table, first, stop + self.horizon)
-                sheet = Sheet(np.float64, values=values[first:stop], features=rows, results=results[first:stop])
-                self._serve(self._core.address, sheet.address, stop - first, len(rows))
+                sheet = Sheet.of(values[None, first:stop], rows, results[None, first:stop])
+                self._serve(self._core.address, sheet.address, len(rows), 0, 0, stop - first)
         return Forecast(results)
 
-    @property
-    def t(self) -> int:
-        """The ticks so far."""
-        return self._core.t
+    def reset(self) -> None:
+        """Start a new series, and keep all that was learned: the next value is not compared with the last."""
+        with self._lock:
+            self._core.reset()
 
     @property
     def score(self) -> Score:
@@ -125,12 +121,13 @@ class Forecaster(RawModel):
         return self.known if isinstance(self.known, bool) else name in self.known
 
     def _put_features(self, features: Features | None, ahead: Ahead) -> int:
-        place = f"row {self.t}"
         if ahead is not None:
             self._future(ahead, features)  # a bad one is refused before this row's features are admitted
-        rows = [self._admitted_row(features, place), *self._future(ahead)]
-        self._row.features[: len(rows)] = rows
-        return len(rows)
+        row, future = self._admitted_row(features), self._future(ahead)
+        self._row.features[0] = row
+        if future:
+            self._row.features[1 : 1 + len(future)] = future
+        return 1 + len(future)
 
     def _future(self, ahead: Ahead, present: Features | None = None) -> list[list[float]]:
         if ahead is None:
@@ -153,15 +150,18 @@ class Forecaster(RawModel):
                 raise ValueError(f"series has {ticks} rows, but feature {name!r} has {len(column)}")
         return table
 
+    def _check(self, features: Any, ticks: int) -> None:
+        """Refuse features as `run` would. It is for those who run several forecasters, all or none."""
+        self._columns.arrivals(self._checked_table(features, ticks), ticks)
+
     def _make_row(self) -> None:
         features = np.zeros((1 + self.horizon, len(self._columns.cells)))
-        results = np.zeros((1, FORECASTS + 3 * self.horizon))
-        self._row = Sheet(np.float64, values=np.zeros(1), features=features, results=results)
-        self._value, self._result = self._row.values, results[0]
+        self._row = Sheet.of(np.zeros((1, 1)), features, np.zeros((1, 1, FORECASTS + 3 * self.horizon)))
+        self._value, self._result = self._row.values[0], self._row.results[0, 0]
 
-    def _link(self) -> Callable[..., int]:
+    def _link(self) -> Entry:
         self._core.network.link()
-        return entry(serve, self._core, self._row, int, int).call
+        return entry(serve, self._core, self._row, int, int, int, int)
 
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("horizon", "level", "seed", "known", "parts")}

@@ -72,7 +72,7 @@ class KeyedForecaster(Model):
             parts = {key: _select(table, rows) for key, rows in rows_of.items()}
             forecasters = {key: self._forecaster_of(key) for key in rows_of}
             for key, forecaster in forecasters.items() if table else ():
-                forecaster._columns.arrivals(as_table(parts[key]), len(rows_of[key]))
+                forecaster._check(parts[key], len(rows_of[key]))
             for key, rows in rows_of.items():
                 self._forecasters[key] = forecasters[key]
                 results[rows] = forecasters[key].run(values[rows], parts[key])._results
@@ -96,9 +96,9 @@ class KeyedForecaster(Model):
 
     def _state(self) -> Arrays:
         """Each array of a forecaster is joined with its like, since an archive of many small ones is slow."""
-        states = [forecaster.__reduce__()[1][2] for forecaster in self._forecasters.values()]
+        states = [forecaster._state() for forecaster in self._forecasters.values()]
         arrays = {"keys": to_bytes(list(self)), "notes": to_bytes(self.notes)}
-        for path in states[0] if states else ():
+        for path in list(states[0]) if states else ():
             arrays[f"shapes.{path}"] = np.array([state[path].shape for state in states], np.int64)
             arrays[f"items.{path}"] = np.concatenate([state.pop(path).ravel() for state in states])
         return arrays

@@ -12,7 +12,7 @@ from streamkernl.forecast.calibration import Calibration, issue, judge, push, su
 from streamkernl.forecast.changes import Changes, base, skip, take
 from streamkernl.forecast.experts import Experts, boldest_guess, learn, look_ahead
 from streamkernl.forecast.known import Known, effect_of, learn_effect, start_from_now
-from streamkernl.jit import Matrix, Record, Vector, flush_denormals, kernel, restore_denormals
+from streamkernl.jit import Cube, IndexMatrix, Matrix, Record, flush_denormals, kernel, restore_denormals
 
 LONGEST_TRUSTED_GAP = 8  # after more missing values than this, a change mostly tells of the gap
 LONGEST_IDLE = 512  # after this many ticks without movement the experts rest, and so forget nothing
@@ -43,17 +43,30 @@ class Core(Record):
     def network(self) -> Recurrent:
         return self.experts.network
 
+    def reset(self) -> None:
+        self.changes.reset()
+        self.experts.reset()
+        self.calibration.reset()
+
     def widen(self, columns: Sequence[Column]) -> None:
         self.known.widen(columns)
         self.experts.widen(columns)
 
 
 class Sheet(Record):
-    """The caller's arrays, which have no padding."""
+    """The caller's arrays, which have no padding. There are several streams only in a fleet."""
 
-    values: Vector  # [tick]
-    features: Matrix  # [tick, cell]; it may run on into the future
-    results: Matrix  # [tick, result]: EXPECTED, SURPRISE, then the points, the lower and the upper bounds
+    values: Matrix  # [stream, tick]
+    skipped: IndexMatrix  # [stream, tick]: nonzero where a stream sits a tick out; it may have no rows
+    features: Matrix  # [tick, cell], for all streams; it may run on into the future
+    results: Cube  # [stream, tick, result]: EXPECTED, SURPRISE, then the points, the lower and the upper bounds
+
+    @classmethod
+    def of(cls, values: np.ndarray, features: np.ndarray, results: np.ndarray) -> "Sheet":
+        return cls(np.float64, values=values, skipped=_NONE_SKIPPED, features=features, results=results)
+
+
+_NONE_SKIPPED = np.zeros((0, 0), np.int64)
 
 
 @kernel
@@ -81,7 +94,7 @@ def observe(core: Core, value: Any, row: Any, result: Any) -> None:
         change = skip(changes, expected)
 
     unit = changes.unit.size[0]
-    is_awake = unit > 0 and changes.idle < LONGEST_IDLE
+    is_awake = unit > 0 and changes.idle < LONGEST_IDLE and changes.last == changes.last
     if is_awake:
         learn(experts, change, is_trusted)
         look_ahead(experts, change, unit, changes.steady_unit.size[0], core.scaler)
@@ -101,12 +114,17 @@ def report(core: Core, future: Any, result: Any) -> None:
     start_from_now(core.known)  # so that asking leaves no mark on a checkpoint
 
 
-def serve(core: Core, sheet: Sheet, ticks: int, rows: int) -> int:
-    """Run so many ticks, with so many rows of features. With no ticks, only report, and take the rows as the future."""
+def serve(core: Core, sheet: Sheet, rows: int, stream: int, first: int, stop: int) -> int:
+    """Run some ticks of a stream, for which the sheet has so many `rows` of features.
+
+    With no ticks it only reports, and takes all the rows as the future.
+    """
     mode = flush_denormals()
-    for tick in range(max(ticks, 1)):
-        if ticks:
-            observe(core, sheet.values[tick], sheet.features[tick], sheet.results[tick])
-        report(core, sheet.features[min(tick + 1, ticks) : rows], sheet.results[tick])
+    for tick in range(first, max(stop, 1)):
+        if len(sheet.skipped) == 0 or not sheet.skipped[stream, tick]:
+            if stop:
+                observe(core, sheet.values[stream, tick], sheet.features[tick], sheet.results[stream, tick])
+            future = min(tick + 1, stop)
+            report(core, sheet.features[future : max(future, rows)], sheet.results[stream, tick])
     restore_denormals(mode)
     return 0

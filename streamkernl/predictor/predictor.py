@@ -1,7 +1,7 @@
 """`Predictor`: it checks what it is given, names the classes, and calls the compiled tick."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from streamkernl.checkpoint import Arrays
 from streamkernl.estimators.columns import Features, as_cell, as_cells, as_number, as_table
 from streamkernl.estimators.model import RawModel
-from streamkernl.jit import entry
+from streamkernl.jit import Entry, entry
 from streamkernl.limits import MOST_CLASSES
 from streamkernl.predictor.tick import LEARN, PREDICT, PREDICT_ONWARD, Core, Sheet, serve
 from streamkernl.settings import check_choice, check_whole
@@ -39,23 +39,16 @@ class Predictor(RawModel):
         max_classes: int = 64,
         classes: Iterable[Hashable] = (),
     ) -> None:
-        super().__init__()
         check_choice("task", task, ("regression", "classification"))
         check_whole("units", units, 1, 1024)
         check_whole("max_classes", max_classes, 2, MOST_CLASSES)
         self.task, self.seed, self.units, self.max_classes = task, seed, int(units), int(max_classes)
         self._classifies = task == "classification"
-        self._core = Core(self.max_classes * self._classifies, self.units, seed)
+        super().__init__(Core(self.max_classes * self._classifies, self.units, seed))
         self._classes: dict[Hashable, int] = {}
         if self._classifies:
             self._classes = self._with_labels(classes, "classes")[0]
             self._core.open_classes(len(self._classes))
-        self._make_row()
-
-    @property
-    def t(self) -> int:
-        """The rows so far."""
-        return self._core.t
 
     @property
     def classes(self) -> list[Any]:
@@ -65,14 +58,13 @@ class Predictor(RawModel):
     def step(self, features: Features, target: Any = None) -> Any:
         """Return what `predict` would, then learn the target. None or NaN means that there is none."""
         with self._lock:
-            place = f"row {self.t}"
             if not self._classifies:
-                code, classes = as_number(target, f"target at {place}"), self._classes
+                code, classes = as_number(target, "target", self._place), self._classes
             elif isinstance(target, str | int) and target in self._classes:
                 code, classes = self._classes[target], self._classes
             else:
                 classes, (code,) = self._with_labels([target], "target", self.t)
-            row = self._admitted_row(features, place)
+            row = self._admitted_row(features)
             self._row.features[0], self._row.targets[0] = row, code
             self._serve(self._core.address, self._row.address, LEARN, 1)
             prediction = self._prediction()
@@ -88,7 +80,7 @@ class Predictor(RawModel):
         follow one another in a recurrent state of their own, and `step` learns them when their labels come.
         """
         with self._lock:
-            self._row.features[0] = self._columns.encode(features, f"row {self.t}")[0]
+            self._row.features[0] = self._columns.encode(features, self._place)[0]
             self._serve(self._core.address, self._row.address, PREDICT_ONWARD if onward else PREDICT, 1)
             return self._prediction()
 
@@ -143,9 +135,9 @@ class Predictor(RawModel):
         features, results = np.zeros((1, len(self._columns.cells))), np.zeros((1, self.max_classes))
         self._row = Sheet(np.float64, features=features, targets=np.zeros(1), results=results)
 
-    def _link(self) -> Callable[..., int]:
+    def _link(self) -> Entry:
         self._core.network.link()
-        return entry(serve, self._core, self._row, int, int).call
+        return entry(serve, self._core, self._row, int, int)
 
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("task", "seed", "units", "max_classes", "classes")}

@@ -39,7 +39,7 @@ from streamkernl.jit import (
     tanh,
     zeros,
 )  # fmt: skip
-from streamkernl.network.optimizers import Adam
+from streamkernl.network.optimizers import Plastic
 from streamkernl.rules import TracedBPTT
 
 LEARN, PREDICT, PREDICT_ONWARD = range(3)  # what `serve` can do
@@ -69,7 +69,7 @@ class Core(Record):
     def __init__(self, classes: int, units: int, seed: int) -> None:
         """`classes` is the most that may come, or 0 for regression."""
         outputs, loss = max(classes, 1), "cross_entropy" if classes else "huber"
-        cell, optimizer = LSTM(units, memory=4), Adam(0.02, decay=0.05)
+        cell, optimizer = LSTM(units, memory=4), Plastic(0.02, momentum=0.8, weight_decay=0.002, renewal=0.2, span=128)
         blueprint = Blueprint((cell,), NETWORK_INPUTS, outputs, TracedBPTT(4), optimizer, loss, "float32", seed, False)
         super().__init__(
             np.float64,
@@ -118,12 +118,14 @@ def guess(core: Core, row: Any, onward: Any) -> None:
     else:
         recurrent.predict(network)
     linear, head, state = core.linear.inputs[0], core.head.inputs[0], recurrent.hidden(network)
-    used = min(len(scaler.level), NETWORK_INPUTS)
+    used, seen = min(len(scaler.level), NETWORK_INPUTS), 0.0
+    for column in range(len(scaler.level)):
+        seen += min(scaler.count[column], 1.0)
     for j in lanes(BENDS):
         tilt = 0.0
         for k in range(used):
             tilt += core.bends[k, j] * network.inputs[k]
-        head[j] = tanh(tilt / sqrt(max(len(scaler.level), 1)) + core.bends[NETWORK_INPUTS, j])
+        head[j] = tanh(tilt / sqrt(max(seen, 1.0)) + core.bends[NETWORK_INPUTS, j])
     for k in range(len(state)):
         head[BENDS + k] = state[k]
     shared = head[BENDS + len(state) :]
