@@ -1,0 +1,51 @@
+"""`Forecaster` as River's forecaster."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from river.time_series import base
+
+from streamkernl.forecast import forecaster
+from streamkernl.river.features import as_features
+
+
+class Forecaster(base.Forecaster):
+    """Forecasts raw values. It learns each step up to `horizon`, and goes further by building on its own forecasts.
+
+    As in River, `x` belongs to the same tick as `y`, and `xs` to the ticks to come.
+
+    >>> model = Forecaster()
+    >>> for t in range(700):
+    ...     model.learn_one(t % 7)
+    >>> [round(value) for value in model.forecast(4)]
+    [0, 1, 2, 3]
+    """
+
+    def __init__(self, horizon: int = 24, seed: int = 0) -> None:
+        self.horizon, self.seed = horizon, seed
+        self.forecaster = forecaster.Forecaster(horizon, seed=seed)
+        # Whether `xs` will be given is not known while learning, so features are learned in both ways.
+        self._informed: forecaster.Forecaster | None = None
+
+    def learn_one(self, y: float, x: dict[Any, Any] | None = None) -> None:
+        features = as_features(x) or None
+        self.forecaster.update(y, features)
+        if features and self._informed is None:
+            self._informed = forecaster.Forecaster(self.horizon, seed=self.seed, known=True)
+        if self._informed is not None:
+            self._informed.update(y, features)
+
+    def forecast(self, horizon: int, xs: Sequence[dict[Any, Any] | None] | None = None) -> list[float]:
+        if horizon < 0 or (xs is not None and len(xs) != horizon):
+            raise ValueError(f"horizon must be at least 0, and xs must have a row for each of its {horizon} steps")
+        model, ahead = self.forecaster, []
+        if xs is not None and any(xs) and self._informed is not None:
+            model, ahead = self._informed, [as_features(x) for x in xs]
+        points = model.predict(ahead[: self.horizon]).point.tolist()
+        model = copy.deepcopy(model) if horizon > self.horizon else model
+        for step in range(horizon - self.horizon):
+            present, *future = ahead[step : step + self.horizon + 1] or [{}]
+            points.append(model.update(None, present, future).point[-1])
+        return np.nan_to_num(points[:horizon]).tolist()  # River wants numbers even before the first value
