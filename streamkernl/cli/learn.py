@@ -1,0 +1,24 @@
+"""`streamkernl learn`"""
+
+import argparse
+
+from streamkernl.cli.tables.options import add_file_options, add_run_options, add_target_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Each row is answered with its actual target, and the prediction that was made without it."
+    add_target_options(parser, features_help="the columns to predict from (default: all but the time and the target)")
+    parser.add_argument(
+        "--task", choices=["regression", "classification"], help="default: classification if the target is text"
+    )
+    parser.add_argument("--max-classes", type=int, default=64, metavar="N", help="room for classes (default: 64)")
+    parser.set_defaults(by=None, known=[])
+    add_run_options(parser)
+    add_file_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from streamkernl.cli.tables.job import work
+    from streamkernl.cli.tables.learning import Learning
+
+    return work(arguments, Learning)

@@ -1,0 +1,50 @@
+"""The options of both commands. This imports nothing slow, so that help answers at once."""
+
+import argparse
+
+
+def add_to_list(parser: argparse.ArgumentParser, option: str, help: str) -> None:
+    parser.add_argument(option, nargs="+", action="extend", default=[], metavar="COLUMN", help=help)
+
+
+def add_target_options(parser: argparse.ArgumentParser, features_help: str) -> None:
+    parser.add_argument("file", metavar="FILE", help="a CSV file, or - for standard input")
+    parser.add_argument(
+        "--target", metavar="COLUMN", help="its name, or its position from 1 (default: the only numeric column)"
+    )
+    add_to_list(parser, "--features", features_help)
+    add_to_list(parser, "--categorical", "features whose numbers are codes and not amounts")
+    parser.add_argument("--time", metavar="COLUMN", help="the column to copy through (default: the first with a date)")
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--plot", metavar="PNG", help="draw the last rows and the error over time")
+    group = parser.add_argument_group("stopping and resuming")
+    group.add_argument("--checkpoint", metavar="PATH", help="resume from this file if it exists, and save to it")
+    group.add_argument(
+        "--save-every", type=float, default=60, metavar="SECONDS", help="while rows keep coming (default: 60)"
+    )
+    group.add_argument(
+        "--rows-are",
+        choices=["new", "same"],
+        help="whether the input follows the checkpoint's last input, or repeats it (default: compare the rows)",
+    )
+
+
+def add_file_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the file")
+    group.add_argument("--separator", type=_separator, help="default: a tab, semicolon, bar or comma, as found")
+    group.add_argument(
+        "--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or , (default: as found)"
+    )
+    group.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether the columns have names")
+    group.add_argument("--encoding", default="utf-8-sig", help="default: UTF-8")
+    group.add_argument("--skip-bad-cells", action="store_true", help="read a bad cell as missing, and go on")
+
+
+def _separator(text: str) -> str:
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(text) != 1 or text in '"\r\n':
+        raise argparse.ArgumentTypeError("give one character other than a quote, or the word tab or space")
+    return text

@@ -1,0 +1,55 @@
+"""The columns that a command works on."""
+
+import argparse
+from dataclasses import dataclass
+
+from streamkernl.csvio.layout import Layout, loose
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Indices of columns. Features go by a loose spelling of their names, which later files need not match."""
+
+    target: int
+    time: int | None
+    by: int | None
+    features: dict[str, int]
+    known: list[str]
+    categorical: list[int]
+
+    @classmethod
+    def of(cls, layout: Layout, arguments: argparse.Namespace, all_by_default: bool) -> "Selection":
+        by, time, target = (
+            None if name is None else layout.find(name) for name in (arguments.by, arguments.time, arguments.target)
+        )
+        features, known, categorical = (
+            _find_all(layout, names) for names in (arguments.features, arguments.known, arguments.categorical)
+        )
+        taken = {by, target, *features, *known, *categorical}
+        time = layout.time_column(taken) if time is None else time
+        target = layout.only_numeric_column({time, *taken}) if target is None else target
+        if all_by_default and not features:
+            features = [index for index in range(len(layout.names)) if index not in (target, time)]
+        chosen = sorted({*features, *known, *categorical})
+        if target in (by, *chosen):
+            raise ValueError(f"{layout.names[target]!r} is the target, so it cannot also be a feature or the key")
+        by_name = dict(sorted((loose(layout.names[index]), index) for index in chosen))
+        if len(by_name) < len(chosen):
+            twin = next(index for index in chosen if index not in by_name.values())
+            raise ValueError(f"two features are called {layout.names[twin]!r}; rename one, or choose with --features")
+        return cls(target, time, by, by_name, [name for name in by_name if by_name[name] in known], categorical)
+
+    @property
+    def copied(self) -> list[int]:
+        return [index for index in (self.time, self.by) if index is not None]
+
+    @property
+    def read(self) -> list[int]:
+        return [self.target, *self.features.values()]
+
+
+def _find_all(layout: Layout, given: list[str]) -> list[int]:
+    """Names may be parted by spaces or by commas, unless a column's own name has the comma."""
+    names = set(map(loose, layout.names))
+    parts = (part for text in given for part in ([text] if loose(text) in names else text.split(",")))
+    return [layout.find(part) for part in parts if part.strip()]

@@ -1,0 +1,301 @@
+import contextlib
+import io
+import os
+import signal
+import subprocess
+import sys
+import time
+import tracemalloc
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import streamkernl as sk
+from streamkernl.cli import main
+
+COMMAND = [sys.executable, "-m", "streamkernl"]
+
+
+def readings(rows=300):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=rows, freq="h").astype(str)})
+    frame["shop"], frame["wind"] = rng.choice(["a", "b", "c"], rows), rng.normal(size=rows).round(3)
+    frame["value"] = (10 * np.sin(np.arange(rows) / 4) + 3 * frame.wind).round(2)
+    frame.loc[17::50, "value"] = np.nan
+    return frame
+
+
+def run(*arguments, stdin=b""):
+    out, err = io.StringIO(), io.StringIO()
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        patch.setattr(sys, "stdin", SimpleNamespace(buffer=io.BytesIO(stdin)))
+        status = main([str(argument) for argument in arguments])
+    return SimpleNamespace(status=status, out=out.getvalue(), err=err.getvalue(), rows=out.getvalue().splitlines()[1:])
+
+
+def piped(command, frame, *options, target="value"):
+    return run(command, "-", "--target", target, *options, stdin=frame.to_csv(index=False).encode())
+
+
+def parsed(result):
+    assert result.status == 0, result.err
+    frame = pd.read_csv(io.StringIO(result.out), dtype=object)
+    for name in frame:
+        with contextlib.suppress(ValueError):
+            frame[name] = frame[name].map(float)  # exact, where some releases of pandas round
+    return frame
+
+
+def test_forecast_gives_the_librarys_bits_and_copies_the_time():
+    frame = readings()
+    result = piped("forecast", frame, "--features", "Wind,shop", "--horizon", 3)
+    answer, table = parsed(result), sk.Forecaster(3).run(frame.value, frame[["wind", "shop"]])
+    assert answer.when.tolist() == frame.when.tolist()
+    np.testing.assert_array_equal(answer.actual, frame.value)
+    for name, part in (("forecast", table.point), ("lower", table.lower), ("upper", table.upper)):
+        np.testing.assert_array_equal(answer[name], np.append(np.nan, part[:-1, 0]))
+        np.testing.assert_array_equal(answer[f"{name}+3"], part[:, 2])
+    assert f"mean absolute error {(answer.actual - answer.forecast).abs().mean():.4g}, against" in result.err
+    assert "categorical features: shop" in result.err
+
+
+def test_a_known_feature_helps_with_its_own_row_even_when_the_target_is_empty():
+    frame = readings(1500)
+    truth = frame.value.copy()
+    frame.loc[1497:, "value"] = np.nan
+    past, known = (
+        parsed(piped("forecast", frame, option, "wind")).forecast - truth for option in ("--features", "--known")
+    )
+    assert known[1000:].abs().mean() < 0.1 * past[1000:].abs().mean()
+    assert known[1497:].abs().max() < 0.5
+
+
+def test_by_forecasts_each_key_as_if_alone():
+    frame = readings()
+    answer = parsed(piped("forecast", frame, "--by", "shop", "--features", "wind"))
+    assert answer.shop.tolist() == frame.shop.tolist()
+    for _, rows in frame.groupby("shop"):
+        alone = parsed(piped("forecast", rows, "--features", "wind"))
+        np.testing.assert_array_equal(answer.forecast[rows.index], alone.forecast)
+
+
+def test_too_many_keys_are_refused_at_their_line(monkeypatch):
+    monkeypatch.setattr("streamkernl.forecast.keyed.MOST_KEYS", 5)
+    result = piped("forecast", readings().assign(shop=range(300)), "--by", "shop")
+    assert (result.status, len(result.rows)) == (1, 5)
+    assert "line 7: key '5' is one more than the limit of 5" in result.err
+
+
+def test_learn_regresses_and_classifies():
+    frame = readings(1500).assign(value=lambda frame: 2 * frame.wind + (frame.shop == "a"))
+    result = piped("learn", frame)
+    answer = parsed(result)
+    np.testing.assert_array_equal(answer.prediction, sk.Predictor().run(frame[["shop", "wind"]], frame.value))
+    running_mean = (frame.value - frame.value.expanding().mean().shift()).abs().mean()
+    assert f"against {running_mean:.4g} for the running mean" in result.err
+    assert f"against {frame.value.diff().abs().mean():.4g} for the last value" in result.err
+
+    result = piped("learn", frame.assign(value=np.where(frame.wind > 0, "=up", "down")))
+    answer = parsed(result)
+    assert set(answer.actual) == {"'=up", "down"}
+    assert f"accuracy {(answer.actual == answer.prediction).mean():.1%}" in result.err
+    assert (answer.actual == answer.prediction).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("command", "target", "options"),
+    [
+        ("forecast", "value", ["--features", "wind", "shop", "--horizon", 2]),
+        ("forecast", "value", ["--by", "shop", "--known", "wind"]),
+        ("learn", "value", []),
+        ("learn", "shop", []),
+    ],
+)
+@pytest.mark.parametrize("second", [slice(120, None), slice(None), slice(70, None)], ids=["rest", "grown", "overlap"])
+def test_a_checkpoint_resumes_exactly(command, target, options, second, tmp_path):
+    frame, saving = readings(), [*options, "--checkpoint", tmp_path / "saved"]
+    whole = piped(command, frame, *options, target=target)
+    first, rest = (piped(command, part, *saving, target=target) for part in (frame[:120], frame[second]))
+    assert first.rows + rest.rows == whole.rows
+    assert rest.err.splitlines()[-1] == whole.err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("columns", [["when", "value"], ["value"]])
+def test_rows_are_never_learned_twice(columns, tmp_path):
+    frame, saving = readings()[columns], ["--checkpoint", tmp_path / "saved"]
+    for part, learned in [
+        (frame[:100], 100),
+        (frame[100:200], 100),
+        (frame[:100], 0),
+        (frame[:50], 0),
+        (frame, 100),
+        (frame, 0),
+    ]:
+        result = piped("forecast", part, *saving)
+        assert (result.status, len(result.rows)) == (0, learned)
+        assert learned == len(part) or f"Skipped {len(part) - learned} rows" in result.err
+    assert sk.load(tmp_path / "saved").t == 300
+
+
+@pytest.mark.parametrize("columns", [["when", "value"], ["value"]])
+def test_an_edited_file_is_refused_until_the_user_decides(columns, tmp_path):
+    frame, saving = readings()[columns], ["--checkpoint", tmp_path / "saved"]
+    piped("forecast", frame[:200], *saving)
+    frame.loc[150, "value"] = 1
+    result = piped("forecast", frame, *saving)
+    assert (result.status, result.rows) == (1, []) and "--rows-are" in result.err
+    assert len(piped("forecast", frame, *saving, "--rows-are", "same").rows) == 100
+    assert piped("forecast", frame, *saving).rows == []
+    assert len(piped("forecast", frame, *saving, "--rows-are", "new").rows) == 300
+
+
+def test_rows_from_a_time_that_has_passed_are_refused(tmp_path):
+    frame, saving = readings(), ["--checkpoint", tmp_path / "saved"]
+    piped("forecast", frame[100:], *saving)
+    assert "already learned up to 2024-01-13 11:00:00" in piped("forecast", frame[:50], *saving).err
+
+
+def test_a_reading_that_merely_repeats_is_new_on_a_pipe_but_not_in_the_same_file(tmp_path):
+    for _ in range(3):
+        assert len(run("forecast", "-", "--checkpoint", tmp_path / "pipe", stdin=b"0\n0\n").rows) == 2
+    (tmp_path / "file").write_text("0\n0\n")
+    counts = [len(run("forecast", tmp_path / "file", "--checkpoint", tmp_path / "saved").rows) for _ in range(2)]
+    assert counts == [2, 0]
+
+
+def test_after_a_bad_cell_the_mended_file_resumes(tmp_path):
+    frame, saving = readings(), ["--checkpoint", tmp_path / "saved"]
+    broken = frame.astype({"value": object})
+    broken.loc[200, "value"] = "oops"
+    first = piped("forecast", broken, *saving)
+    assert first.status == 1 and "line 202, column 4 (value): 'oops'" in first.err
+    assert first.rows + piped("forecast", frame, *saving).rows == piped("forecast", frame).rows
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["forecast", "--checkpoint", "saved", "--horizon", 2], "made with horizon 1"),
+        (["forecast", "--checkpoint", "saved", "--features", "wind"], "made with features []"),
+        (["learn", "--checkpoint", "saved"], "holds a Forecaster"),
+        (["forecast", "--checkpoint", "notes.txt"], "not a StreamKeRNL checkpoint"),
+        (["forecast", "--checkpoint", "data.csv"], "would overwrite the input"),
+        (["forecast", "--checkpoint", "no/where"], "cannot be written"),
+        (["forecast", "--plot", "notes.txt"], "must end in"),
+        (["forecast", "--features", "value"], "is the target"),
+        (["forecast", "--known", "wind", "--horizon", 2], "--known cannot go with --horizon"),
+        (["forecast", "--horizon", 0], "horizon must be"),
+        (["forecast", "--encoding", "base64"], "--encoding"),
+        (["learn", "--task", "classification"], "max_classes=64"),
+    ],
+)
+def test_a_refusal_is_one_message_and_harms_no_file(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    readings().to_csv("data.csv", index=False)
+    (tmp_path / "notes.txt").write_text("mine")
+    run("forecast", "data.csv", "--target", "value", "--checkpoint", "saved")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    result = run(arguments[0], "data.csv", "--target", "value", *arguments[1:])
+    assert result.status == 1 and message in result.err and result.err.count("\n") == 1
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_file_that_runs_backwards_is_refused():
+    assert "put the oldest first" in piped("forecast", readings()[::-1]).err
+
+
+@pytest.mark.parametrize(
+    ("command", "target", "options"), [("forecast", "$\\a$", ["--by", "shop"]), ("learn", "shop", [])]
+)
+def test_the_plot_keeps_names_as_text(command, target, options, tmp_path):
+    frame = readings().rename(columns={"value": "$\\a$"})
+    assert piped(command, frame, *options, "--plot", tmp_path / "plot.png", target=target).status == 0
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_memory_stays_flat(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamkernl.csvio.lines.BLOCK_BYTES", 4096)
+    peaks = []
+    for rows in (3000, 3000, 30_000):
+        np.savetxt(tmp_path / "data", np.sin(np.arange(rows)), fmt="%.4f")
+        with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+            tracemalloc.start()
+            main(["forecast", str(tmp_path / "data")])
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]
+
+
+PIECES = [
+    b"value",
+    b"t",
+    b"1",
+    b"2.5",
+    b"-",
+    b"e9",
+    b"NA",
+    b"1e308",
+    b"2024-01-01",
+    b"# ",
+    b"\x00",
+    b"\xff",
+    b"\xef\xbb\xbf",
+]
+PIECES += [b",", b",", b";", b"\t", b'"', b" ", b"\n", b"\n", b"\r", "²".encode()]
+OPTIONS = [
+    "forecast -",
+    "forecast - --target value --features t",
+    "forecast - --target 1 --by 2 --skip-bad-cells",
+    "forecast - --target 1 --no-header --time 2 --skip-bad-cells",
+    "learn - --target value --skip-bad-cells",
+    "learn - --target 1 --header --task classification",
+]
+
+
+@settings(max_examples=600, deadline=None, derandomize=True)
+@given(
+    start=st.sampled_from([b"", b"t,value\n", b"value;t\n1;2\n"]),
+    body=st.lists(st.sampled_from(PIECES), max_size=30).map(b"".join) | st.binary(max_size=30),
+    options=st.sampled_from(OPTIONS),
+)
+def test_any_bytes_give_a_table_or_a_refusal(start, body, options):
+    result = run(*options.split(), stdin=start + body)
+    if result.status:
+        assert result.err.splitlines()[-1].startswith("streamkernl: ")
+    else:
+        assert "actual" in result.out.split("\n")[0] or '"' in result.out
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_a_live_pipe_is_answered_row_by_row_and_survives_a_signal(stop, tmp_path):
+    frame, saved = readings(60), tmp_path / "saved"
+    whole, (header, *lines) = piped("forecast", frame), frame.to_csv(index=False).splitlines(keepends=True)
+    options = ["--checkpoint", saved, "--save-every", "0" if stop == "SIGKILL" else "1000"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, "forecast", "-", "--target", "value", *options], text=True, **pipes) as process:
+        process.stdin.write(header)
+        for row, line in enumerate(lines[:20]):
+            process.stdin.write(line)
+            process.stdin.flush()
+            assert row or process.stdout.readline().startswith("when,actual")
+            assert process.stdout.readline().strip() == whole.rows[row]
+        while stop == "SIGKILL" and sk.load(saved).t < 20:
+            time.sleep(0.01)
+        process.send_signal(getattr(signal, stop))
+        assert process.wait(60) == {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -9}[stop]
+        assert stop == "SIGKILL" or process.stderr.read().startswith("value: 20 rows")
+    assert piped("forecast", frame, "--checkpoint", saved).rows == whole.rows[20:]
+
+
+def test_a_closed_output_ends_it_quietly(tmp_path):
+    np.savetxt(tmp_path / "data", np.arange(50_000), fmt="%d")
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, "forecast", tmp_path / "data"], **pipes) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert (process.wait(60), process.stderr.read()) == (0, b"")
