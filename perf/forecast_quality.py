@@ -1,0 +1,93 @@
+"""Forecast errors on real series, as shares of the last value's error over the last 80% of ticks.
+
+python perf/forecast_quality.py DATA_FOLDER peers|held-out|far|parts
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from forecast_peers import PEERS, score
+from forecast_series import DEVELOPMENT, development, held_out
+
+import streamkernl as sk
+
+SEEDS = range(5)
+FAR = 24
+Series = dict[str, np.ndarray]
+
+
+def error_ahead(series: np.ndarray, made: np.ndarray, steps: int) -> float:
+    """`made[t]` is the forecast of `series[t + steps]`."""
+    start = len(series) // 5
+    actual, earlier = series[start:], slice(start - steps, -steps)
+    return float(np.abs(actual - made[earlier]).mean() / np.abs(actual - series[earlier]).mean())
+
+
+def ours(series: np.ndarray, steps: int = 1, **settings: Any) -> np.ndarray:
+    """[seed, (error, coverage)]"""
+    start, rows = len(series) // 5, []
+    for seed in SEEDS:
+        table = sk.Forecaster(steps, seed=seed, **settings).run(series)
+        lower, upper = (bound[start - steps : -steps, -1] for bound in (table.lower, table.upper))
+        covered = (lower <= series[start:]) & (series[start:] <= upper)
+        rows.append((error_ahead(series, table.point[:, -1], steps), covered.mean()))
+    return np.array(rows)
+
+
+def geometric_mean(values: Any) -> Any:
+    return np.exp(np.log(values).mean(axis=0))
+
+
+def show(*cells: Any) -> None:
+    print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
+
+
+def heading(*names: str) -> None:
+    show(*names)
+    show("---", *["---:"] * (len(names) - 1))
+
+
+def beside_peers(streams: Series) -> None:
+    heading("Series", "Points", "StreamKeRNL", *(f"`{peer.__name__}`" for peer in PEERS), "90% interval covers")
+    errors, theirs = [], []
+    for name, series in streams.items():
+        error, coverage = ours(series).T
+        errors.append(error)
+        theirs.append([score(series, peer(series)) for peer in PEERS])
+        show(name, f"{len(series):,}", error.mean(), *theirs[-1], f"{coverage.mean():.1%}")
+    by_seed = geometric_mean(errors)
+    show("**Geometric mean**", "", f"**{by_seed.mean():.3f}**", *geometric_mean(theirs), "")
+    print(f"\nSeeds give {by_seed.min():.3f} to {by_seed.max():.3f}. The worst run gives {np.max(errors):.3f}.")
+
+
+def far_ahead(streams: Series) -> None:
+    heading("Series", "StreamKeRNL", "Seasonal last value", "Season", "90% interval covers")
+    errors = []
+    for name, series in streams.items():
+        (error, coverage), season = ours(series, FAR).mean(axis=0), DEVELOPMENT[name][3]
+        errors.append(error)
+        seasonal = error_ahead(series, np.roll(series, season - FAR), FAR) if season else "none"
+        show(name, error, seasonal, season or "", f"{coverage:.1%}")
+    show("**Geometric mean**", f"**{geometric_mean(errors):.3f}**", "", "", "")
+
+
+def by_parts(streams: Series) -> None:
+    every = sk.Forecaster().parts
+    choices = {"All": every}
+    choices |= {f"Without {part}": [other for other in every if other != part] for part in every}
+    choices |= {"Without network and head": ["analogues", "linear"], "Only network and head": ["network", "head"]}
+    choices |= {f"Only {part}": [part] for part in ("network", "analogues", "linear")}
+    heading("Parts", "Geometric mean")
+    for name, parts in choices.items():
+        show(name, geometric_mean([ours(series, parts=parts)[:, 0] for series in streams.values()]).mean())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds the files that forecast_series.py names")
+    parser.add_argument("table", choices=["peers", "held-out", "far", "parts"])
+    arguments = parser.parse_args()
+    chosen = (held_out if arguments.table == "held-out" else development)(arguments.folder)
+    {"far": far_ahead, "parts": by_parts}.get(arguments.table, beside_peers)(chosen)

@@ -1,0 +1,113 @@
+"""The River adapters beside River's own models, on the data sets that River bundles.
+
+    python perf/river_models.py quality|speed
+
+River's models run at their defaults behind a `StandardScaler`. Ours get the raw features.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from river import datasets, evaluate, forest, linear_model, metrics, neighbors, preprocessing, time_series, tree
+
+from streamkernl.river import Classifier, Forecaster, Regressor
+
+SEEDS = range(3)
+MOST_ROWS = 6000
+Maker = Callable[[int], Any]
+
+
+def scaled(model: Any) -> Any:
+    return preprocessing.StandardScaler() | model
+
+
+REGRESSORS: dict[str, Maker] = {
+    "StreamKeRNL": lambda seed: Regressor(seed=seed),
+    "Linear": lambda seed: scaled(linear_model.LinearRegression(intercept_lr=0.1)),
+    "Hoeffding tree": lambda seed: scaled(tree.HoeffdingAdaptiveTreeRegressor(seed=seed)),
+    "Forest": lambda seed: scaled(forest.ARFRegressor(seed=seed)),
+    "Neighbours": lambda seed: scaled(neighbors.KNNRegressor(engine=neighbors.SWINN(seed=seed))),
+}
+CLASSIFIERS: dict[str, Maker] = {
+    "StreamKeRNL": lambda seed: Classifier(seed=seed),
+    "Linear": lambda seed: scaled(linear_model.SoftmaxRegression()),
+    "Hoeffding tree": lambda seed: scaled(tree.HoeffdingAdaptiveTreeClassifier(seed=seed)),
+    "Forest": lambda seed: scaled(forest.ARFClassifier(seed=seed)),
+    "Neighbours": lambda seed: scaled(neighbors.KNNClassifier(engine=neighbors.SWINN(seed=seed))),
+}
+
+
+def show(*cells: Any) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*names: str) -> None:
+    show(*names)
+    show("---", *["---:"] * (len(names) - 1))
+
+
+def show_best(name: str, errors: list[Any], form: str) -> None:
+    show(name, *(f"**{error:{form}}**" if error == min(errors) else f"{error:{form}}" for error in errors))
+
+
+def error_of(model: Any, rows: list[Any], delay: int | None = None) -> float:
+    if isinstance(rows[0][1], float):
+        return evaluate.progressive_val_score(rows, model, metrics.MAE(), delay=delay).get()
+    return 1 - evaluate.progressive_val_score(rows, model, metrics.Accuracy(), delay=delay).get()
+
+
+def rows_of(dataset: Any) -> list[Any]:
+    return [(x, float(y) if dataset.task == datasets.base.REG else y) for x, y in dataset.take(MOST_ROWS)]
+
+
+def forecast_error(model: Any, series: list[float], steps: int) -> float:
+    """The mean absolute error over the last 80% of the values."""
+    errors = []
+    for t, value in enumerate(series[:-steps]):
+        model.learn_one(value)
+        if t + steps >= len(series) // 5:
+            errors.append(abs(model.forecast(steps)[-1] - series[t + steps]))
+    return float(np.mean(errors))
+
+
+def quality() -> None:
+    heading("Mean absolute error, or mistakes", *REGRESSORS)
+    for makers, form, cases in (
+        (REGRESSORS, ".2f", [("TrumpApproval", None), ("TrumpApproval", 20), ("ChickWeights", None)]),
+        (CLASSIFIERS, ".1%", [(name, None) for name in ("Phishing", "Bananas", "ImageSegments", "Shuttle")]),
+        (CLASSIFIERS, ".1%", [("ImageSegments", 100)]),
+    ):
+        for name, delay in cases:
+            rows = rows_of(getattr(datasets, name)())
+            errors = [np.mean([error_of(make(seed), rows, delay) for seed in SEEDS]) for make in makers.values()]
+            show_best(name + (f", `delay={delay}`" if delay else ""), errors, form)
+    print()
+    heading("Mean absolute error", "StreamKeRNL", "`HoltWinters`", "`SNARIMAX`")
+    for name, season in (("WaterFlow", 24), ("AirlinePassengers", 12)):
+        series = [float(y) for _, y in getattr(datasets, name)()]
+        for steps in (1, 12):
+            holt = time_series.HoltWinters(0.3, 0.1, 0.6, season, multiplicative=name == "AirlinePassengers")
+            peers = holt, time_series.SNARIMAX(p=season, d=1, q=season)
+            ours = np.mean([forecast_error(Forecaster(seed=seed), series, steps) for seed in SEEDS])
+            show_best(f"{name}, {steps} ahead", [ours, *(forecast_error(peer, series, steps) for peer in peers)], ".2f")
+
+
+def speed() -> None:
+    heading("µs a row, to predict and learn", *REGRESSORS)
+    for makers, name in ((REGRESSORS, "TrumpApproval"), (CLASSIFIERS, "Phishing"), (CLASSIFIERS, "ImageSegments")):
+        rows, costs = rows_of(getattr(datasets, name)()), []
+        for make in makers.values():
+            error_of(make(0), rows[:10])
+            started = time.perf_counter()
+            error_of(make(0), rows)
+            costs.append((time.perf_counter() - started) / len(rows) * 1e6)
+        show_best(name, costs, ".0f")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=["quality", "speed"])
+    {"quality": quality, "speed": speed}[parser.parse_args().table]()
