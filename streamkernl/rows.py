@@ -14,6 +14,8 @@ def as_numbers(given: Any, name: str) -> np.ndarray:
     """An array of a real dtype, with NaN for None and for masked items."""
     if isinstance(given, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(given), np.nan, as_numbers(given.data, name))
+    if isinstance(given, list | tuple) and any(isinstance(part, np.ma.MaskedArray) for part in given):
+        given = [as_numbers(part, name) for part in given]  # or NumPy would drop the masks
     try:
         array = np.asarray(given)
         if array.dtype == object and all(item is None or isinstance(item, numbers.Number) for item in array.flat):

@@ -10,7 +10,7 @@ CELLS = {
     "relu": sk.RNN(6, "relu"),
     "lstm": sk.LSTM(17, memory=6),
     "gru": sk.GRU(4, memory=6),
-    "stack": [sk.GRU(3), sk.LSTM(4, memory=4), sk.RNN(2)],
+    "stack": [sk.GRU(3, memory=3), sk.LSTM(4, memory=3), sk.RNN(3)],
 }
 RULES = {
     "kernl": sk.KeRNL(),

@@ -7,7 +7,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = sorted(path for path in ROOT.glob("examples/**/*.py") if "--quick" in path.read_text() or "__main__" in path.read_text())
+EXAMPLES = sorted(
+    path for path in ROOT.glob("examples/**/*.py") if "--quick" in path.read_text() or "__main__" in path.read_text()
+)
 
 
 def snippets(page):

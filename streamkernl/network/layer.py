@@ -54,7 +54,7 @@ class Layer(Record):
         self.weights.value[...] = np.concatenate(parts, axis=2) * self.weights.present()
 
     def is_sound(self) -> bool:
-        return bool(((self.units < self.symbol) & (self.symbol < self.seen.shape[1])).all())
+        return self.units < min(self.weights.live, self.symbol.min()) and self.symbol.max() < self.seen.shape[1]
 
 
 @kernel

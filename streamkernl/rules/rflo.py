@@ -18,7 +18,10 @@ from streamkernl.settings import check_number
 
 @dataclass(frozen=True)
 class RFLO(Rule):
-    """Traces decay by 1 - 1 / `time_scale` a tick. Each layer of a stack has its own feedback from the error."""
+    """Traces decay by 1 - 1 / `time_scale` a tick. Each layer of a stack has its own feedback from the error.
+
+    It needs a bounded cell: with ReLU units it usually diverges, since random feedback does not oppose their growth.
+    """
 
     time_scale: float = 4.0
 

@@ -124,7 +124,7 @@ class Traces(RuleState):
     def learn(self, network: Network, labelled: bool, key: int) -> None:
         descent, readout = network.descent, network.readout
         take_in(self, network, 0, 1, key, True)
-        assign_blame(self, network, 0, 1, True)
+        assign_blame(self, network)
         energy, scale = 0.0, 0.0
         for index in range(len(self.layers)):
             eligibility, layer = self.layers[index], network.layers[index]
@@ -144,11 +144,15 @@ class Traces(RuleState):
         take_in(self, network, slot, episodes, key, False)
 
     def sweep(self, network: Network, ticks: int, episodes: int) -> None:
-        assign_blame(self, network, (ticks - 1) * episodes, episodes, False)
-        for index in range(len(self.layers)):
+        last = (ticks - 1) * episodes
+        feed_back(network.readout, network.readout.weights, top_layer(network), 0, last, episodes)
+        for index in range(len(self.layers) - 1, -1, -1):
             layer = network.layers[index]
+            route(self.layers[index].router, layer, network.readout, last, episodes, False)
             fade(layer, ticks, episodes)
-            gather(layer.weights.gradient, layer, 0, ticks * episodes)
+            gather(layer.weights.gradient, layer, 0, last + episodes)
+            if index:
+                pass_down(layer, network.layers[index - 1], last, last + episodes)
 
 
 @kernel
@@ -158,16 +162,15 @@ def take_in(traces: Traces, network: Network, slot: int, episodes: int, key: int
 
 
 @kernel
-def assign_blame(traces: Traces, network: Network, slot: int, episodes: int, online: bool) -> None:
-    feed_back(network.readout, network.readout.weights, top_layer(network), 0, slot, episodes)
+def assign_blame(traces: Traces, network: Network) -> None:
+    feed_back(network.readout, network.readout.weights, top_layer(network), 0, 0, 1)
     for index in range(len(traces.layers) - 1, -1, -1):
         layer = network.layers[index]
-        route(traces.layers[index].router, layer, network.readout, slot, episodes, online)
+        route(traces.layers[index].router, layer, network.readout, 0, 1, True)
         if index:
-            for e in range(episodes):
-                for j in lanes(layer.units):
-                    credit_gates(layer, e, j, slot + e)
-            pass_down(layer, network.layers[index - 1], slot, slot + episodes)
+            for j in lanes(layer.units):
+                credit_gates(layer, 0, j, 0)
+            pass_down(layer, network.layers[index - 1], 0, 1)
 
 
 @kernel

@@ -17,7 +17,11 @@ def test_bench(tmp_path, capsys):
     assert main([*options, "--json", "--plot", str(tmp_path / "bench.png")]) == 0
     rows = {(row["rule"], row["units"], row["window"]): row for row in json.loads(capsys.readouterr().out)}
     assert len(rows) == 14 and (tmp_path / "bench.png").exists()
-    assert rows["TBPTT", 4, 2]["state_bytes"] < rows["TBPTT", 4, 5]["state_bytes"] < rows["TracedBPTT", 4, 5]["state_bytes"]
+    assert (
+        rows["TBPTT", 4, 2]["state_bytes"]
+        < rows["TBPTT", 4, 5]["state_bytes"]
+        < rows["TracedBPTT", 4, 5]["state_bytes"]
+    )
     assert main(options) == 0 and len(capsys.readouterr().out.splitlines()) == 15
     assert main(["bench", "--units", "0"]) == 1 and "units must be" in capsys.readouterr().err
 

@@ -44,7 +44,9 @@ def test_batched_kernl_fits_its_kernel_at_the_last_tick(cost):
     oracle, batch_key = KeRNLOracle(learner), next_key(next_key(~next_key(0, 0), 0), 0)
     kernel = oracle.kernels[0]
     for t, x in enumerate(X[0]):
-        kernel.advance(matrices(learner.weights)[0], oracle.network.tick(x, Y[0])[0][0], next_key(next_key(batch_key, t), 0))
+        kernel.advance(
+            matrices(learner.weights)[0], oracle.network.tick(x, Y[0])[0][0], next_key(next_key(batch_key, t), 0)
+        )
     by_beta, by_log_gamma = kernel.gradients()
     learner.learn_batch(X[:1], Y[:1])
     assert_allclose(learner.beta, kernel.beta - 0.1 * by_beta, atol=1e-9)
@@ -57,7 +59,9 @@ def test_the_result_does_not_depend_on_the_threads_or_on_a_reload(rule, monkeypa
     one, many = (make(sk.LSTM(5), rule, dtype="float32", optimizer=None) for _ in range(2))
     for episodes, ticks in [(19, 8), (19, 8), (3, 2), (17, 5)]:
         results = one.learn_batch(X[:episodes, :ticks], Y[:episodes], threads=1)
-        assert_array_equal(many.learn_batch(X[:episodes, :ticks], Y[:episodes], threads=3).predictions, results.predictions)
+        assert_array_equal(
+            many.learn_batch(X[:episodes, :ticks], Y[:episodes], threads=3).predictions, results.predictions
+        )
         many = pickle.loads(pickle.dumps(many))
     assert_array_equal(flat(one._state()), flat(many._state()))
 

@@ -34,7 +34,9 @@ def tabulated(real, x):
 def test_functions_are_good_to_a_few_roundings(real):
     sizes = np.geomspace(1e-12, 40, 20_000)
     x, results = tabulated(real, np.concatenate([sizes, -sizes]))
-    assert_allclose(results[:4], [np.tanh(x), 1 / (1 + np.exp(-x)), np.exp(x), np.log(abs(x))], rtol=8 * np.finfo(real).eps)
+    assert_allclose(
+        results[:4], [np.tanh(x), 1 / (1 + np.exp(-x)), np.exp(x), np.log(abs(x))], rtol=8 * np.finfo(real).eps
+    )
     assert_allclose(results[4], abs(x) ** -0.5, rtol=4e-4 if real == "float32" else 1e-15)
 
 
@@ -71,10 +73,17 @@ def multiply_all(operands, add, backwards):
 @given(st.integers(1, 4), st.integers(1, 90), st.integers(1, 60), st.sampled_from([1, 2, 4, 7, 201]), st.booleans())
 def test_products(real, blocks, rows, columns, count, add):
     rng, results = np.random.default_rng(0), []
-    shapes = dict.fromkeys(("left", "forward"), (count, blocks, rows)) | dict.fromkeys(("right", "backward"), (count, columns))
-    plain, weights = {name: rng.normal(size=shape) for name, shape in shapes.items()}, rng.normal(size=(blocks, rows, columns))
+    shapes = dict.fromkeys(("left", "forward"), (count, blocks, rows)) | dict.fromkeys(
+        ("right", "backward"), (count, columns)
+    )
+    plain, weights = (
+        {name: rng.normal(size=shape) for name, shape in shapes.items()},
+        rng.normal(size=(blocks, rows, columns)),
+    )
     for backwards in (0, 1):
-        operands = Operands(real, weights=jit.Panels.of(real, weights), **{n: jit.zeros(real, *s) for n, s in shapes.items()})
+        operands = Operands(
+            real, weights=jit.Panels.of(real, weights), **{n: jit.zeros(real, *s) for n, s in shapes.items()}
+        )
         for name, values in plain.items():
             getattr(operands, name)[...] = values
         jit.entry(multiply_all, operands, int, int).call(operands.address, add, backwards)

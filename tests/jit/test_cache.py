@@ -70,7 +70,9 @@ def test_records_of_one_name_do_not_share_code():
 
 def test_another_size_or_rate_never_recompiles():
     small, large = (
-        streamkernl.OnlineLearner(streamkernl.LSTM(n), n, n, rule=streamkernl.TBPTT(n), optimizer=streamkernl.Adam(1 / n))
+        streamkernl.OnlineLearner(
+            streamkernl.LSTM(n), n, n, rule=streamkernl.TBPTT(n), optimizer=streamkernl.Adam(1 / n)
+        )
         for n in (3, 50)
     )
     assert small._serve is large._serve

@@ -40,7 +40,9 @@ def test_kernl_trace_omega_and_gamma(cell, inputs, ticks, seed, fastest):
     assert (part.bound.ravel() >= np.linalg.norm(trace, axis=1) - 1e-10).all()
 
     keys = [next_key(next_key(next_key(seed, 0), t) & -2 | t & 1, 0) for t in range(ticks)]
-    draws = np.array([np.ravel([noise(next_key(key, v), cell.units) for v in range(len(cell.variables))]) for key in keys])
+    draws = np.array(
+        [np.ravel([noise(next_key(key, v), cell.units) for v in range(len(cell.variables))]) for key in keys]
+    )
     twin = part.router.twin
     assert_allclose(twin.omega.ravel(), (weights * draws).sum(0), atol=1e-10)
     assert_allclose(twin.lagged.ravel(), -(lags * weights * draws).sum(0), atol=1e-9)

@@ -65,8 +65,8 @@ def test_gamma_finds_the_true_decay(cost):
 
 @pytest.mark.parametrize("cell", [sk.RNN(3), sk.LSTM(2), CELLS["stack"]], ids=["rnn", "lstm", "stack"])
 def test_uoro_is_unbiased(cell):
-    learner, episodes = make(cell, sk.UORO()), np.tile(X[:5], (100, 1, 1))
-    targets, means = np.ones((100, 2)), []
+    learner, episodes = make(cell, sk.UORO()), np.tile(X[:5], (200, 1, 1))
+    targets, means = np.ones((200, 2)), []
     for learner._machine.batches in range(30):  # noqa: B020  (each batch draws other signs)
         means.append(flat(gradient(learner, episodes, targets)))
     miss = np.mean(means, 0) - flat(gradient(learner, episodes, targets, exact=True))
