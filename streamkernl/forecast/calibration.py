@@ -14,10 +14,13 @@ from typing import Any
 import numpy as np
 
 from streamkernl.estimators.gauge import REACH, pace
+from streamkernl.estimators.scaler import in_units
+from streamkernl.forecast.changes import Changes, base
 from streamkernl.forecast.experts import slot_before
+from streamkernl.forecast.trust import Trust, credit, hedged
 from streamkernl.jit import Cube, Matrix, Record, Setting, Vector, clamp, exp, kernel, sqrt, subroutine, zeros
 
-POINT, BELOW, ABOVE, SCALE = range(4)  # what is kept of a forecast
+POINT, BELOW, ABOVE, SCALE, BOLD, SAFE = range(6)  # what is kept of a forecast; its point lies between the last two
 COUNT, ERROR, BASELINE, COVERED = range(4)  # the sums of a score
 RECENT_SPAN = 1000.0
 ERROR_SPANS = (10.0, 200.0)
@@ -27,8 +30,9 @@ LEAST_ERROR = 1e-6  # in units
 
 class Calibration(Record):
     level: Setting
+    trust: Trust
     slot: int  # holds the latest forecasts
-    issued: Cube  # [slot, step, POINT to SCALE], in raw terms
+    issued: Cube  # [slot, step, POINT to SAFE], in raw terms
     baseline: Vector  # [slot]: the last value at the time
     pushed: Vector  # [slot]: the effect of known features since
     usual: Matrix  # [span, step]: the running error over SCALE
@@ -40,10 +44,10 @@ class Calibration(Record):
     def __init__(self, horizon: int, level: float) -> None:
         vectors = {name: zeros(np.float64, horizon) for name in ("baseline", "pushed", "count", "width", "skew")}
         issued, usual = (
-            np.full((horizon, horizon, 4), math.nan),
+            np.full((horizon, horizon, SAFE + 1), math.nan),
             np.sqrt(np.arange(1.0, horizon + 1) + np.zeros((2, 1))),
         )
-        super().__init__(np.float64, level=level, issued=issued, usual=usual, sums=np.zeros((2, 4, horizon)), **vectors)
+        super().__init__(np.float64, level=level, trust=Trust(horizon), issued=issued, usual=usual, sums=np.zeros((2, 4, horizon)), **vectors)
         self.width[:] = math.log(-math.log1p(-level))  # right for Laplace errors
 
     def reset(self) -> None:
@@ -60,7 +64,7 @@ def push(calibration: Calibration, effect: Any) -> None:
 
 
 @subroutine
-def judge(calibration: Calibration, value: Any, adapts: Any) -> None:
+def judge(calibration: Calibration, value: Any, steady_unit: Any, adapts: Any) -> None:
     """Score every forecast of this value, and let the intervals learn from it if it `adapts`."""
     horizon, sums = len(calibration.baseline), calibration.sums
     for step in range(horizon):
@@ -80,6 +84,8 @@ def judge(calibration: Calibration, value: Any, adapts: Any) -> None:
             sums[kind, COVERED, step] = memory * sums[kind, COVERED, step] + 1 - above - below
         if adapts and issued[SCALE] > 0:
             _adapt(calibration, step, error / issued[SCALE], above, below)
+            plain = value - calibration.pushed[slot]
+            credit(calibration.trust, step, in_units(abs(plain - issued[SAFE]) - abs(plain - issued[BOLD]), steady_unit))
 
 
 @kernel
@@ -96,16 +102,18 @@ def _adapt(calibration: Calibration, step: int, error: Any, above: Any, below: A
 
 
 @subroutine
-def issue(calibration: Calibration, base: Any, unit: Any, offsets: Any, last: Any, gap: int, moves: Any) -> None:
-    """Forecast `base + unit * offsets`, or `base` alone unless it `moves`, after so many missing values."""
-    horizon = len(calibration.baseline)
+def issue(calibration: Calibration, changes: Changes, offsets: Any, moves: Any) -> None:
+    """Forecast these offsets, in units, from the present level, or the last value unless the series `moves`."""
+    horizon, unit, gap = len(calibration.baseline), changes.unit.size[0], changes.gap
     slot = calibration.slot = slot_before(calibration.slot, horizon - 1, horizon)
-    calibration.baseline[slot], calibration.pushed[slot] = last, 0.0
+    calibration.baseline[slot], calibration.pushed[slot] = changes.last, 0.0
     for step in range(horizon):
         issued, scale = calibration.issued[slot, step], unit * sqrt(1 + gap / (step + 1))
         usual = sqrt(calibration.usual[0, step] * calibration.usual[1, step])
         reach, lean = scale * max(usual, LEAST_ERROR) * exp(calibration.width[step]), exp(calibration.skew[step])
-        issued[POINT] = base + unit * offsets[step] if moves else base
+        issued[SAFE] = changes.last + changes.pushed
+        issued[BOLD] = base(changes) + unit * offsets[step] if moves else issued[SAFE]
+        issued[POINT] = hedged(calibration.trust, step, issued[BOLD], issued[SAFE])
         issued[BELOW], issued[ABOVE], issued[SCALE] = reach / lean, reach * lean, scale
 
 

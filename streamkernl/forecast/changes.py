@@ -25,6 +25,7 @@ class Changes(Record):
     outliers: int
     last: Real  # the last value that was really seen
     gap: int  # missing values since then
+    pushed: Real  # the effect of known features since then
     idle: int  # ticks since the series was seen to move
 
     def __init__(self) -> None:
@@ -34,7 +35,7 @@ class Changes(Record):
 
     def reset(self) -> None:
         self.anchor = self.last = math.nan
-        self.excess = self.gap = self.idle = 0
+        self.excess = self.pushed = self.gap = self.idle = 0
 
 
 @kernel
@@ -73,5 +74,5 @@ def take(changes: Changes, value: Any, foreseen: Any) -> Any:
     if changes.idle == 0 and abs(change) >= SMALLEST:
         measure(changes.unit, 0, change)
         measure(changes.steady_unit, 0, change)
-    changes.last, changes.gap = value, 0
+    changes.last, changes.gap, changes.pushed = value, 0, 0.0
     return clean

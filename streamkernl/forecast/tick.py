@@ -81,6 +81,7 @@ def observe(core: Core, value: Any, row: Any, result: Any) -> None:
             learn_effect(known, value - changes.last, value - base(changes) - expected)
         push(calibration, effect)
         changes.anchor += effect
+        changes.pushed += effect
     read(core.scaler, row)
     adapt(core.scaler, row)
 
@@ -88,7 +89,7 @@ def observe(core: Core, value: Any, row: Any, result: Any) -> None:
     result[SURPRISE] = surprise(calibration, value - result[EXPECTED])
     is_trusted = is_seen and changes.gap <= LONGEST_TRUSTED_GAP
     if is_seen:
-        judge(calibration, value, was_awake)
+        judge(calibration, value, changes.steady_unit.size[0], was_awake)
         change = take(changes, value, boldest_guess(experts))
     else:
         change = skip(changes, expected)
@@ -98,7 +99,7 @@ def observe(core: Core, value: Any, row: Any, result: Any) -> None:
     if is_awake:
         learn(experts, change, is_trusted)
         look_ahead(experts, change, unit, changes.steady_unit.size[0], core.scaler)
-    issue(calibration, base(changes), unit, experts.mixed[experts.slot], changes.last, changes.gap, is_awake)
+    issue(calibration, changes, experts.mixed[experts.slot], is_awake)
     core.t += 1
 
 

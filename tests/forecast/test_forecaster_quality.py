@@ -63,6 +63,15 @@ def test_it_is_no_worse_than_the_last_value_where_that_is_best(seed):
     assert relative_error(rng.normal(size=6000).cumsum(), horizon=24) < 1.03
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_it_is_no_worse_than_the_last_value_on_a_series_of_rare_showers(seed):
+    rng, rain = np.random.default_rng(seed), np.zeros(2500)
+    for start in rng.integers(0, 2480, 12):
+        hours = rng.integers(1, 15)
+        rain[start : start + hours] = rng.exponential(size=hours).cumsum().round()
+    assert relative_error(rain) < 1.01
+
+
 @pytest.mark.parametrize(("scale", "offset"), [(1e-12, 0), (1e12, 0), (0.1, 1e9), (1e-140, 0), (-1e140, 0)])
 def test_units_do_not_matter(scale, offset):
     moved = seasonal() * scale + offset
