@@ -24,6 +24,7 @@ from streamkernl.jit import (
     kernel,
     lanes,
     largest,
+    sqrt,
     subroutine,
     total,
     where,
@@ -46,23 +47,26 @@ VIEWS = (View(4, 1, 1000, 1, 0.01), View(24, 0.1, 100, 1, 0.01), View(2000, 0, 1
 
 
 class Analogues(Record):
-    horizon: Size
+    now: Size  # the present's place in the trail, chosen so that the past begins on a cache line
     views: Scratch[Matrix]
-    trail: Vector  # room for `horizon` forecasts, then the present and the past: levels less the present one
+    trail: Vector  # room for forecasts, then the present and the past: levels less the present one
     lags: int  # that the trail is long enough for
     mismatch: Matrix  # [view, lag - 1]
     typical: Vector  # [view]: the mean mismatch
+    scatter: Matrix  # [view, step - 1]: how much the analogues' changes over so many steps differ
     weights: Scratch[Vector]  # [lag - 1]
     paths: Scratch[Matrix]  # [view, step]: the analogues' mean level, so many steps on, less the present one
 
     def __init__(self, horizon: int) -> None:
+        now = horizon | 15
         super().__init__(
             np.float32,
-            horizon=horizon,
+            now=now,
             views=np.array(VIEWS, np.float32),
-            trail=zeros(np.float32, horizon + LAGS + 32),  # packs are read at every offset
+            trail=zeros(np.float32, now + LAGS + 32),  # packs are read at every offset
             mismatch=zeros(np.float32, len(VIEWS), LAGS),
             typical=zeros(np.float32, len(VIEWS)),
+            scatter=zeros(np.float32, len(VIEWS), horizon),
             weights=zeros(np.float32, LAGS),
             paths=zeros(np.float32, len(VIEWS), horizon + 1),
         )
@@ -73,13 +77,13 @@ class Analogues(Record):
 
 @kernel
 def past_change(analogues: Analogues, ago: int) -> Any:
-    return analogues.trail[analogues.horizon + ago] - analogues.trail[analogues.horizon + ago + 1]
+    return analogues.trail[analogues.now + ago] - analogues.trail[analogues.now + ago + 1]
 
 
 @subroutine
 def extend(analogues: Analogues, change: Any, rescale: Any) -> None:
     """Move on by a change, in the new unit. `rescale` is the old unit over the new one."""
-    now, before = analogues.trail[analogues.horizon :], analogues.trail[analogues.horizon + 1 :]
+    now, before = analogues.trail[analogues.now :], analogues.trail[analogues.now + 1 :]
     analogues.weights[0], analogues.weights[1] = change, min(rescale, FARTHEST)  # rounds them to float32
     step, factor = analogues.weights[0], analogues.weights[1]
     for j in lanes(LAGS + 1, True):
@@ -92,10 +96,10 @@ def extend(analogues: Analogues, change: Any, rescale: Any) -> None:
 
 @subroutine
 def consult(analogues: Analogues, view: int) -> None:
-    """Update a view's mismatches, and fill its path."""
-    horizon, lags, trail, weights = analogues.horizon, analogues.lags, analogues.trail, analogues.weights
+    """Update a view's mismatches, and fill its path and its scatter."""
+    now, lags, trail, weights = analogues.now, analogues.lags, analogues.trail, analogues.weights
     mismatch, settings, path = analogues.mismatch[view], analogues.views[view], analogues.paths[view]
-    after, then, before = trail[horizon:], trail[horizon + 1 :], trail[horizon + 2 :]
+    then, before = trail[now + 1 :], trail[now + 2 :]
     rate, pull, cap, change = 1 / settings[0], settings[1], settings[2], past_change(analogues, 0)
     mass, best = 0.0, -math.inf
     for j in lanes(lags):
@@ -107,7 +111,7 @@ def consult(analogues: Analogues, view: int) -> None:
     least, typical = -largest(best), total(mass) / lags
     analogues.typical[view] = typical
     softness = settings[3] * least + settings[4] * max(typical - least, 0.0) + 1e-9
-    mass, level, next_level = 0.0, 0.0, 0.0
+    mass, level = 0.0, 0.0
     for j in lanes(lags):
         weight = where(j < lags, softness / (mismatch[j] - least + softness), 0.0)
         weight *= weight
@@ -116,18 +120,17 @@ def consult(analogues: Analogues, view: int) -> None:
         weights[j] = weight
         mass += weight
         level += weight * then[j]
-        next_level += weight * after[j]
     share = 1 / total(mass)
-    path[0], path[1] = share * total(level), share * total(next_level)
-    for step in range(2, horizon + 1):
-        # A lag shorter than the step leads into the future, where this view's own forecast stands in.
-        trail[horizon - step + 1] = path[step - 1] - path[0]
-        path[step] = share * _weighted_sum(weights, trail[horizon + 1 - step :], lags)
-
-
-@kernel
-def _weighted_sum(weights: Any, levels: Any, lags: int) -> Any:
-    a, b, c, d = 0.0, 0.0, 0.0, 0.0  # four sums take turns, so that none waits for its last term
-    for j in lanes(lags):
-        a, b, c, d = b, c, d, a + weights[j] * levels[j]
-    return total((a + b) + (c + d))
+    path[0] = share * total(level)
+    for step in range(1, len(path)):
+        later, mean, square = trail[now + 1 - step :], 0.0, 0.0
+        other_mean, other_square = 0.0, 0.0  # two sums take turns, so that neither waits for its last term
+        for j in lanes(lags):
+            moved = later[j] - then[j]
+            weighted = weights[j] * moved
+            mean, other_mean = other_mean + weighted, mean
+            square, other_square = other_square + weighted * moved, square
+        ahead = share * total(mean + other_mean)
+        # A lag shorter than a step leads into the future, where this view's own forecast stands in.
+        path[step], trail[now - step] = path[0] + ahead, ahead
+        analogues.scatter[view, step - 1] = sqrt(max(share * total(square + other_square) - ahead * ahead, 0.0))

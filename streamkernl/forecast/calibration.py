@@ -1,6 +1,7 @@
 """The forecasts that were issued, their running score, and intervals that calibrate themselves.
 
-An interval reaches `usual error * exp(width ± skew)` to either side. After each value,
+An interval reaches `scatter * usual error * exp(width ± skew)` to either side. The scatter of the analogues
+tells a rush hour from a quiet night, and errors are measured against it. After each value,
 
     width += rate * (missed - (1 - level))      skew += rate * (missed above - missed below)
 
@@ -25,6 +26,7 @@ COUNT, ERROR, BASELINE, COVERED = range(4)  # the sums of a score
 RECENT_SPAN = 1000.0
 ERROR_SPANS = (10.0, 200.0)
 RATE = 0.05
+LEAST_SCATTER = 0.05  # in units
 LEAST_ERROR = 1e-6  # in units
 
 
@@ -43,11 +45,16 @@ class Calibration(Record):
 
     def __init__(self, horizon: int, level: float) -> None:
         vectors = {name: zeros(np.float64, horizon) for name in ("baseline", "pushed", "count", "width", "skew")}
-        issued, usual = (
-            np.full((horizon, horizon, SAFE + 1), math.nan),
-            np.sqrt(np.arange(1.0, horizon + 1) + np.zeros((2, 1))),
+        issued, usual = np.full((horizon, horizon, SAFE + 1), math.nan), np.ones((len(ERROR_SPANS), horizon))
+        super().__init__(
+            np.float64,
+            level=level,
+            trust=Trust(horizon),
+            issued=issued,
+            usual=usual,
+            sums=np.zeros((2, 4, horizon)),
+            **vectors,
         )
-        super().__init__(np.float64, level=level, trust=Trust(horizon), issued=issued, usual=usual, sums=np.zeros((2, 4, horizon)), **vectors)
         self.width[:] = math.log(-math.log1p(-level))  # right for Laplace errors
 
     def reset(self) -> None:
@@ -85,7 +92,9 @@ def judge(calibration: Calibration, value: Any, steady_unit: Any, adapts: Any) -
         if adapts and issued[SCALE] > 0:
             _adapt(calibration, step, error / issued[SCALE], above, below)
             plain = value - calibration.pushed[slot]
-            credit(calibration.trust, step, in_units(abs(plain - issued[SAFE]) - abs(plain - issued[BOLD]), steady_unit))
+            credit(
+                calibration.trust, step, in_units(abs(plain - issued[SAFE]) - abs(plain - issued[BOLD]), steady_unit)
+            )
 
 
 @kernel
@@ -102,13 +111,16 @@ def _adapt(calibration: Calibration, step: int, error: Any, above: Any, below: A
 
 
 @subroutine
-def issue(calibration: Calibration, changes: Changes, offsets: Any, moves: Any) -> None:
+def issue(calibration: Calibration, changes: Changes, offsets: Any, scatter: Any, moves: Any) -> None:
     """Forecast these offsets, in units, from the present level, or the last value unless the series `moves`."""
     horizon, unit, gap = len(calibration.baseline), changes.unit.size[0], changes.gap
     slot = calibration.slot = slot_before(calibration.slot, horizon - 1, horizon)
     calibration.baseline[slot], calibration.pushed[slot] = changes.last, 0.0
     for step in range(horizon):
-        issued, scale = calibration.issued[slot, step], unit * sqrt(1 + gap / (step + 1))
+        issued, doubt = calibration.issued[slot, step], LEAST_SCATTER
+        for view in range(len(scatter)):
+            doubt += scatter[view, step] / len(scatter)
+        scale = unit * doubt * sqrt(1 + gap / (step + 1))
         usual = sqrt(calibration.usual[0, step] * calibration.usual[1, step])
         reach, lean = scale * max(usual, LEAST_ERROR) * exp(calibration.width[step]), exp(calibration.skew[step])
         issued[SAFE] = changes.last + changes.pushed

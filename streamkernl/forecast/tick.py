@@ -99,7 +99,7 @@ def observe(core: Core, value: Any, row: Any, result: Any) -> None:
     if is_awake:
         learn(experts, change, is_trusted)
         look_ahead(experts, change, unit, changes.steady_unit.size[0], core.scaler)
-    issue(calibration, changes, experts.mixed[experts.slot], is_awake)
+    issue(calibration, changes, experts.mixed[experts.slot], experts.analogues.scatter, is_awake)
     core.t += 1
 
 

@@ -161,6 +161,13 @@ def test_intervals_are_as_narrow_as_the_noise_allows_and_lean_with_it():
     assert (table.upper - table.point)[1000:].mean() > 3 * (table.point - table.lower)[1000:].mean()
 
 
+def test_intervals_narrow_in_the_quiet_part_of_a_cycle():
+    is_day = TICKS % 24 < 12
+    table = sk.Forecaster().run(seasonal() / 10 + 3 * is_day * noise(1))
+    width = (table.expected.upper - table.expected.lower)[3000:].reshape(-1, 24).mean(axis=0)
+    assert width[16:].mean() < 0.3 * width[2:12].mean()
+
+
 def test_the_running_score_is_that_of_the_issued_forecasts():
     series = seasonal()
     series[100:103] = np.nan
