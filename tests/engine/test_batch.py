@@ -22,7 +22,8 @@ def make(cell, rule, **settings):
 @every_cell
 @pytest.mark.parametrize("name", [name for name in RULES if name != "uoro"])
 def test_a_batch_steps_by_the_mean_of_its_episodes_online_gradients(cell, name):
-    learner, targets = make(cell, RULES[name]), np.full((19, 8, 2), np.nan)
+    rule = sk.KeRNL(centre=False, pace=False) if name == "kernl" else RULES[name]  # these two reshape the step
+    learner, targets = make(cell, rule), np.full((19, 8, 2), np.nan)
     targets[:, -1] = Y
     episodes = list(zip(X, targets, strict=True))
     expected = flat(learner.weights) - 0.1 * sum(flat(sk.gradient(learner, *episode)) for episode in episodes) / 18

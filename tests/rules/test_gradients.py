@@ -67,7 +67,7 @@ def test_gamma_finds_the_true_decay(cost):
 def test_uoro_is_unbiased(cell):
     learner, episodes = make(cell, sk.UORO()), np.tile(X[:5], (200, 1, 1))
     targets, means = np.ones((200, 2)), []
-    for learner._machine.batches in range(30):  # noqa: B020  (each batch draws other signs)
+    for learner._machine.batches in range(30):  # each batch draws other signs
         means.append(flat(gradient(learner, episodes, targets)))
     miss = np.mean(means, 0) - flat(gradient(learner, episodes, targets, exact=True))
     standard_error = np.std(means, 0) / np.sqrt(30)
