@@ -223,7 +223,8 @@ class OnlineLearner(Model):
 
     def _open_door(self) -> None:
         row, machine = self._row, self._machine
-        door = Door(machine.real, known=KNOWN, row=row, machine=machine.address, serve=self._serve.address)
+        addresses = {"machine": machine.address, "serve": self._serve.address}
+        door = Door(machine.real, known=KNOWN, intake=machine.intake, row=row, **addresses)
         # Each is looked up once, since a whole tick can take less than a microsecond.
         self._enter, self._door_address = entry(serve_objects, door, int, object, object).call, door.address
         self._copy_prediction: Callable[[], np.ndarray] = row.predictions[0, 0].copy

@@ -5,10 +5,25 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from streamkernl.engine.blueprint import Blueprint
-from streamkernl.jit import Cube, Matrix, Record, Size, Vector, copy, each, kernel, lanes, total, where, zeros
+from streamkernl.jit import (
+    Cube,
+    Matrix,
+    Record,
+    Setting,
+    Size,
+    Vector,
+    anywhere,
+    copy,
+    each,
+    flattened,
+    kernel,
+    lanes,
+    subroutine,
+    where,
+    zeros,
+)
 
 
 class Feed(Record):
@@ -43,65 +58,66 @@ def leave_blank(feed: Feed, stream: int, first: int, stop: int) -> None:
         feed.losses[stream, tick] = math.nan
 
 
-class Intake(Record):
-    """Padded room for one row."""
+class Domain(Record):
+    """The values that an input or a target may take."""
 
-    symbols: Size  # how many there are, or 0 for rows of numbers
-    classes: Size  # likewise
-    probabilities: Size
-    x: Vector
+    low: Setting
+    high: Setting
+    rounder: Setting  # adding this and taking it away again rounds to a whole number, unless it is 0
+    missing_ok: Size  # NaN
+    room: Vector  # padded, as the caller's rows are not
+
+    def __init__(self, real: str, indices: int, probabilities: bool, missing_ok: bool) -> None:
+        info = np.finfo(real)
+        low, high = (0, indices - 1) if indices else (0, 1) if probabilities else (info.min, info.max)
+        rounder = 1 / info.eps if indices else 0
+        super().__init__(real, low=low, high=high, rounder=rounder, missing_ok=missing_ok, room=zeros(real, 64))
+
+
+class Intake(Record):
+    inputs: Domain
+    targets: Domain
+    x: Vector  # the present tick's rows, padded
     y: Vector
 
-    def __init__(self, real: DTypeLike, blueprint: Blueprint) -> None:
+    def __init__(self, real: str, blueprint: Blueprint) -> None:
+        symbols, classes = blueprint.n_inputs * blueprint.symbols, blueprint.n_outputs * blueprint.classifies
         super().__init__(
             real,
-            symbols=blueprint.n_inputs * blueprint.symbols,
-            classes=blueprint.n_outputs * blueprint.classifies,
-            probabilities=blueprint.loss == "binary_cross_entropy",
+            inputs=Domain(real, symbols, probabilities=False, missing_ok=False),
+            targets=Domain(real, classes, blueprint.loss == "binary_cross_entropy", missing_ok=True),
             x=zeros(real, blueprint.input_width),
             y=zeros(real, blueprint.target_width),
         )
 
 
-@kernel
-def is_index(value: Any, count: int) -> Any:
-    return 0 <= value < count and value == int(value)
+@subroutine
+def contains(domain: Domain, rows: Any) -> Any:
+    values, faults = flattened(rows), 0.0
+    for start in range(0, len(values), len(domain.room)):
+        part = domain.room[: len(values) - start]
+        copy(part, values[start:])
+        for j in lanes(len(part)):
+            value = where(part[j] != part[j], 0.0, part[j]) if domain.missing_ok else part[j]
+            valid = (domain.low <= value) & (value <= domain.high) & (value + domain.rounder - domain.rounder == value)
+            faults += where(j < len(part), where(valid, 0.0, 1.0), 0.0)
+    return not anywhere(faults > 0)
 
 
 @kernel
-def accept_input(intake: Intake, x: Any) -> Any:
-    copy(intake.x, x)
-    if intake.symbols:
-        return is_index(intake.x[0], intake.symbols)
-    poison = 0.0
-    for j in lanes(len(intake.x)):
-        poison += 0 * intake.x[j]
-    return total(poison) == 0
-
-
-@kernel
-def accept_target(intake: Intake, y: Any) -> Any:
-    """NaN is welcome here: it means no label."""
-    copy(intake.y, y)
-    if intake.classes:
-        return intake.y[0] != intake.y[0] or is_index(intake.y[0], intake.classes)
-    poison = 0.0
-    for j in lanes(len(intake.y)):
-        target = where(intake.y[j] == intake.y[j], intake.y[j], 0.0)
-        poison += max(-target, 0.0) + max(target - 1, 0.0) if intake.probabilities else 0 * target
-    return total(poison) == 0
+def accepts(intake: Intake, feed: Feed, stream: int, first: int, stop: int) -> Any:
+    inputs, targets = feed.inputs[stream, first:stop], feed.targets[stream, first:stop]
+    return contains(intake.inputs, inputs) and (first >= feed.targets.shape[1] or contains(intake.targets, targets))
 
 
 @kernel
 def first_bad_row(intake: Intake, feed: Feed, stream: int) -> int:
-    """The tick of a stream's first row that would be refused, or -1."""
-    for tick in range(feed.inputs.shape[1]):
-        if is_skipped(feed, stream, tick):
-            continue
-        if not accept_input(intake, feed.inputs[stream, tick]):
-            return tick
-        if tick < feed.targets.shape[1] and not accept_target(intake, feed.targets[stream, tick]):
-            return tick
+    """The tick of a stream's first row that must be refused, or -1."""
+    ticks = feed.inputs.shape[1]
+    if not accepts(intake, feed, stream, 0, ticks):
+        for tick in range(ticks):
+            if not is_skipped(feed, stream, tick) and not accepts(intake, feed, stream, tick, tick + 1):
+                return tick
     return -1
 
 

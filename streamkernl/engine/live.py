@@ -2,23 +2,26 @@
 
 from typing import Any
 
-from streamkernl.engine.intake import Feed
+from streamkernl.engine.intake import Feed, Intake, first_bad_row
 from streamkernl.jit import Record, Size, call
 from streamkernl.jit.objects import Known, identity, read_row
 
-UNREAD = -3
+REFUSED, UNREAD = -2, -3
 
 
 class Door(Record):
     known: Known
+    intake: Intake
     row: Feed  # of one tick
     machine: Size  # its address; as a plain number, it lets all rules share the code below
     serve: Size  # the address of its compiled `serve`
 
 
 def serve_objects(door: Door, action: int, x: Any, y: Any) -> int:
-    """As `serve`, or UNREAD if Python must convert the rows first."""
-    row = door.row
-    if read_row(door.known, identity(x), row.inputs[0, 0]) and read_row(door.known, identity(y), row.targets[0, 0]):
-        return call(door.serve, door.machine, row, action, 0, 0, 1)
-    return UNREAD
+    """As `serve`; or UNREAD if Python must convert the rows first, or REFUSED."""
+    row, known = door.row, door.known
+    if not (read_row(known, identity(x), row.inputs[0, 0]) and read_row(known, identity(y), row.targets[0, 0])):
+        return UNREAD
+    if first_bad_row(door.intake, row, 0) >= 0:
+        return REFUSED
+    return call(door.serve, door.machine, row, action, 0, 0, 1)

@@ -6,7 +6,7 @@ Every way of running a stream goes through the one compiled `serve`, which is wh
 import math
 from typing import Any
 
-from streamkernl.engine.intake import Feed, accept_input, accept_target, is_skipped, leave_blank
+from streamkernl.engine.intake import Feed, is_skipped, leave_blank
 from streamkernl.engine.machine import Machine
 from streamkernl.jit import copy, flush_denormals, kernel, next_key, restore_denormals
 from streamkernl.network.descent import note
@@ -17,7 +17,7 @@ from streamkernl.network.readout import read_out
 from streamkernl.rules.rule import finish, learn
 
 LEARN, PREDICT, CONTINUE, SCORE, FINISH = range(5)  # what `serve` can do
-DIVERGED, REFUSED = -1, -2
+DIVERGED = -1
 
 
 @kernel
@@ -63,10 +63,8 @@ def complete_tick(machine: Machine, slot: int, loss: Any) -> Any:
 @kernel
 def run_row(machine: Machine, feed: Feed, action: int, stream: int, tick: int) -> int:
     network, spare = machine.network, machine.network.depth
-    if not accept_input(machine.intake, feed.inputs[stream, tick]):
-        return REFUSED
-    if action != PREDICT and not accept_target(machine.intake, feed.targets[stream, tick]):
-        return REFUSED
+    copy(machine.intake.x, feed.inputs[stream, tick])
+    copy(machine.intake.y, feed.targets[stream, tick])
     slot = next_slot(machine) if action == LEARN else spare
     if action != SCORE and not predict_into(machine, spare if action == CONTINUE else network.latest, slot):
         return DIVERGED
@@ -92,7 +90,7 @@ def run_rows(machine: Machine, feed: Feed, action: int, stream: int, first: int,
 
 
 def serve(machine: Machine, feed: Feed, action: int, stream: int, first: int, stop: int) -> int:
-    """Returns the count of ticks so far, or a negative fault.
+    """Returns the count of ticks so far, or DIVERGED. The rows must have passed `find_bad_row`.
 
     LEARN runs whole ticks. PREDICT runs a row from the present state into the spare slot, and CONTINUE runs
     rows on from there: neither changes the learner, nor does SCORE, which scores what the readout holds.

@@ -11,7 +11,7 @@ from streamkernl.jit import record_access  # noqa: F401  (teaches Numba to read 
 from streamkernl.jit.cache import Entry, call, entry
 from streamkernl.jit.compiler import hook, kernel, subroutine
 from streamkernl.jit.functions import clamp, exp, is_finite, log, rough_rsqrt, sigmoid, sqrt, tanh, where
-from streamkernl.jit.lanes import each, lanes, largest, total
+from streamkernl.jit.lanes import anywhere, each, lanes, largest, total
 from streamkernl.jit.noise import next_key, white_noise
 from streamkernl.jit.processor import flush_denormals, restore_denormals
 from streamkernl.jit.products import add_outer, copy, multiply, multiply_transposed
@@ -29,11 +29,12 @@ from streamkernl.jit.records import (
     Weights,
 )
 from streamkernl.jit.storage import Panels, zeros
+from streamkernl.jit.views import flattened
 
 __all__ = [
     "Cube", "Entry", "IndexMatrix", "Indices", "Matrix", "Panels", "Real", "Record", "Scratch", "Setting",
-    "Size", "Vector", "Weights", "add_outer", "call", "clamp", "copy", "each", "entry", "exp",
-    "flush_denormals", "hook", "is_finite", "kernel", "lanes", "largest", "log", "multiply",
+    "Size", "Vector", "Weights", "add_outer", "anywhere", "call", "clamp", "copy", "each", "entry", "exp",
+    "flattened", "flush_denormals", "hook", "is_finite", "kernel", "lanes", "largest", "log", "multiply",
     "multiply_transposed", "next_key", "restore_denormals", "rough_rsqrt", "sigmoid", "sqrt", "subroutine",
     "tanh", "total", "where", "white_noise", "zeros",
 ]  # fmt: skip

@@ -74,13 +74,15 @@ class EntryCompiler(_PartCompiler):
 _routines: dict[str, _Part] = {}
 
 
-def define_once(context: Any, builder: Any, name: str, parameters: list[Any], write: Callable[..., None]) -> Any:
+def define_once(
+    context: Any, builder: Any, name: str, parameters: list[Any], write: Callable[..., None], inline: bool
+) -> Any:
     """A routine whose code `write(builder, arguments)` emits, the first time that it is asked for."""
     kind = ir.FunctionType(ir.VoidType(), parameters)
     if name not in _routines:
         library = _Part(context.codegen(), name)
         routine = ir.Function(library.create_ir_module(name), kind, name)
-        routine.attributes.add("noinline")
+        routine.attributes.add("alwaysinline" if inline else "noinline")
         inner = ir.IRBuilder(routine.append_basic_block())
         write(inner, list(routine.args))
         inner.ret_void()

@@ -13,7 +13,7 @@ from numba.extending import models, register_model
 from streamkernl.jit.pack import Expression, Mask, Pack
 from streamkernl.jit.primitives import I32, I64, Meaning, on_gpu, primitive, shuffle, splat
 from streamkernl.jit.storage import WIDTH
-from streamkernl.jit.team import WARP, emit_barrier, emit_exchange, emit_rank, team
+from streamkernl.jit.team import WARP, emit_barrier, emit_exchange, emit_rank, emit_vote, team
 
 
 def each(count: int) -> Iterator[int]:
@@ -40,6 +40,11 @@ def total(value: Any) -> Any:
 def largest(value: Any) -> Any:
     """Like `total`, for the maximum."""
     return max(team.gather(value))
+
+
+def anywhere(condition: Any) -> Any:
+    """Whether a comparison holds in any lane."""
+    return any(team.gather(condition))
 
 
 class Lane(types.Type):
@@ -150,3 +155,14 @@ def _define_reduction(function: Any, combine: Callable[[Expression, Any], Expres
 
 _define_reduction(total, operator.add)
 _define_reduction(largest, Expression.at_least)
+
+
+@primitive(anywhere)
+def _anywhere(gpu: bool, kind: Any) -> Meaning:
+    def emit(context: Any, builder: Any, condition: Any) -> Any:
+        if gpu:
+            return emit_vote(builder, condition)
+        bits = ir.IntType(getattr(kind, "width", 1))
+        return builder.icmp_unsigned("!=", builder.bitcast(condition, bits), bits(0))
+
+    return types.boolean, emit

@@ -45,6 +45,9 @@ class Mask(types.Type):
         self.width = width
         super().__init__(f"mask{width}")
 
+    def unify(self, context: Any, other: Any) -> "Mask | None":
+        return self if other == types.boolean else None  # as when a sum is first seen as 0.0
+
 
 register_model(Pack)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm))
 register_model(Mask)(

@@ -35,6 +35,12 @@ def emit_barrier(builder: Any) -> None:
     call_llvm(builder, "llvm.nvvm.bar.warp.sync", ir.VoidType(), WHOLE_WARP)
 
 
+def emit_vote(builder: Any, condition: Any) -> Any:
+    """Whether it holds in any thread."""
+    mode_any, reply = I32(1), ir.LiteralStructType([I32, ir.IntType(1)])
+    return builder.extract_value(call_llvm(builder, "llvm.nvvm.vote.sync", reply, WHOLE_WARP, mode_any, condition), 1)
+
+
 def emit_exchange(builder: Any, value: Any, distance: int) -> Any:
     """`value` as held by the thread whose rank differs from ours in the bit `distance`."""
     if value.type == ir.DoubleType():

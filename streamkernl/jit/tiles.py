@@ -146,19 +146,29 @@ class Product:
         return packs[0]
 
 
-def _run(context: Any, builder: Any, view: View, form: str, *arguments: Any) -> None:
-    """Call the one copy of this form of product."""
-    values = [value for argument in arguments for value in (argument if isinstance(argument, Grid) else [argument])]
+def _run(context: Any, builder: Any, view: View, form: str, grids: Any, counts: Any, flags: Any) -> None:
+    """A single row is what a stream waits on, so it has a routine of its own, which callers may inline."""
     pack = Pack(view.item.bits, WIDTH)
 
-    def write(inner: Any, parameters: list[Any]) -> None:
-        # Strides that are constant here stay constant there, and so out of the inner loops' registers.
-        known = [v if isinstance(v, ir.Constant) else p for v, p in zip(values, parameters, strict=True)]
-        getattr(Product(inner, pack, known), form)()
+    def call(rows: Any) -> None:
+        values = [*(value for grid in grids for value in grid), rows, *counts[1:], *flags]
 
-    shape = "_".join(str(value.constant) if isinstance(value, ir.Constant) else "x" for value in values)
-    name = f"streamkernl_{form}{pack.bits}_{shape}"
-    builder.call(define_once(context, builder, name, [value.type for value in values], write), values)
+        def write(inner: Any, parameters: list[Any]) -> None:
+            # Strides that are constant here stay constant there, and so out of the inner loops' registers.
+            known = [v if isinstance(v, ir.Constant) else p for v, p in zip(values, parameters, strict=True)]
+            getattr(Product(inner, pack, known), form)()
+
+        shape = "_".join(str(value.constant) if isinstance(value, ir.Constant) else "x" for value in values)
+        name, kinds = f"streamkernl_{form}{pack.bits}_{shape}", [value.type for value in values]
+        builder.call(define_once(context, builder, name, kinds, write, isinstance(rows, ir.Constant)), values)
+
+    if isinstance(flags[0], ir.Constant):  # an outer product, whose rows are the weights' columns
+        return call(counts[0])
+    with builder.if_else(builder.icmp_signed("==", counts[0], I64(1))) as (single, several):
+        with single:
+            call(I64(1))
+        with several:
+            call(counts[0])
 
 
 def _pack_count(builder: Any, panels: Parts) -> Any:
@@ -185,7 +195,7 @@ def multiply(*kinds: Any) -> Meaning:
             Grid(weights.data, _panel_stride(builder, weights), I64(WIDTH)),
         )
         counts = right.shape[0], _pack_count(builder, weights), weights.shape[2]
-        _run(context, builder, kinds[0], "spread", *grids, *counts, *_flags(context, builder, kinds[3:], values[3:]))
+        _run(context, builder, kinds[0], "spread", grids, counts, _flags(context, builder, kinds[3:], values[3:]))
 
     return types.none, emit
 
@@ -199,7 +209,7 @@ def multiply_transposed(*kinds: Any) -> Meaning:
             Grid(weights.data, I64(WIDTH), _panel_stride(builder, weights)),
         )
         counts = left.shape[0], weights.shape[2], _pack_count(builder, weights)
-        _run(context, builder, kinds[0], "dots", *grids, *counts, *_flags(context, builder, kinds[3:], values[3:]))
+        _run(context, builder, kinds[0], "dots", grids, counts, _flags(context, builder, kinds[3:], values[3:]))
 
     return types.none, emit
 
@@ -214,7 +224,7 @@ def add_outer(*kinds: Any) -> Meaning:
                 Grid(left.data, I64(WIDTH), left.strides[0]).moved(builder, 0, first),
             )
             counts = out.shape[2], _pack_count(builder, out), count
-            _run(context, builder, kinds[0], "spread", *grids, *counts, cgutils.true_bit, cgutils.false_bit)
+            _run(context, builder, kinds[0], "spread", grids, counts, (cgutils.true_bit, cgutils.false_bit))
 
     return types.none, emit
 

@@ -147,6 +147,20 @@ def _length(gpu: bool, view: Any) -> Meaning:
     return None
 
 
+def flattened(matrix: Any) -> Any:
+    """Rows that lie end to end, with no padding, as one vector."""
+    return matrix.ravel()
+
+
+@primitive(flattened)
+def _flattened(gpu: bool, view: Any) -> Meaning:
+    def emit(context: Any, builder: Any, array: Any) -> Any:
+        matrix = Parts.of(builder, array)
+        return Parts(matrix.data, [builder.mul(*matrix.shape)], [I64(1)]).joined(builder)
+
+    return View(view.item, 1), emit
+
+
 @infer_getattr
 class _ViewAttributes(AttributeTemplate):
     key = View

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamkernl.cells import Cell
-from streamkernl.jit import Record, Size, kernel, subroutine
+from streamkernl.jit import Record, Size, kernel
 from streamkernl.network.descent import Descent, start_descent
 from streamkernl.network.layer import Layer, advance_layer, present
 from streamkernl.network.optimizers import Optimizer
@@ -82,7 +82,7 @@ def top_layer(network: Network) -> Any:
     return network.layers[len(network.layers) - 1]
 
 
-@subroutine
+@kernel
 def forward(network: Network, before: int, slot: int, episodes: int) -> None:
     """One tick of every layer, once the first has been presented with its input."""
     for index in range(len(network.layers)):

@@ -13,11 +13,11 @@ from streamkernl.jit import (
     Scratch,
     Size,
     add_outer,
+    anywhere,
     kernel,
     lanes,
     multiply,
     multiply_transposed,
-    total,
     zeros,
 )
 from streamkernl.network.layer import Layer
@@ -59,7 +59,7 @@ def read_out(readout: Readout, top: Layer, slot: int, episodes: int) -> Any:
             sums[e, j] += readout.bias.value[0, j, 0]
             poison += 0 * sums[e, j]
         link(readout.loss, sums[e], readout.prediction[e])
-    return total(poison) == 0
+    return not anywhere(poison != 0)
 
 
 @kernel
