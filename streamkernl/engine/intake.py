@@ -123,6 +123,8 @@ def first_bad_row(intake: Intake, feed: Feed, stream: int) -> int:
 
 def find_bad_row(intake: Intake, feed: Feed) -> int:
     """stream * ticks + tick for the first bad row of all, or -1."""
+    if contains(intake.inputs, feed.inputs) and contains(intake.targets, feed.targets):
+        return -1
     for stream in range(len(feed.inputs)):
         tick = first_bad_row(intake, feed, stream)
         if tick >= 0:

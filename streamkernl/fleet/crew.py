@@ -4,14 +4,24 @@ A live tick of a whole fleet can take less time than waking a thread. So after a
 compiled code for a moment, where they see the next one at once. The caller works too, and can finish a job alone.
 """
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import Future
 
 import numpy as np
 
 from streamkernl.engine.threads import pool
-from streamkernl.jit import IndexMatrix, Indices, Record, Size, call, entry, subroutine, zeros
+from streamkernl.jit import (
+    IndexMatrix,
+    Indices,
+    Record,
+    Size,
+    call,
+    entry,
+    flush_denormals,
+    restore_denormals,
+    subroutine,
+    zeros,
+)
 from streamkernl.jit.atomics import atomic_add, atomic_read, atomic_replace, give_way
 
 PATIENCE = 2000  # turns that an idle helper waits, which is about a millisecond
@@ -33,14 +43,18 @@ class Board(Record):
 def work(board: Board, rank: int, number: int) -> None:
     """Each thread starts on blocks of its own, whose state its cache still holds, and then helps the others."""
     blocks, streams, job = len(board.claims), len(board.records), board.job
+    mode = flush_denormals()  # once, rather than in each stream
     for turn in range(blocks):
         block = (rank * blocks // board.threads + turn) % blocks
         if atomic_read(board.claims[block]) < number and atomic_replace(board.claims[block], number - 1, number):
-            for stream in range(block * streams // blocks, (block + 1) * streams // blocks):
+            first, stop = block * streams // blocks, (block + 1) * streams // blocks
+            for index in range(first, stop):
+                stream = index if number & 1 else first + stop - 1 - index  # turn round, to start on what is cached
                 routine, record = board.routines[stream], board.records[stream]
                 if job[2] == 0 or board.outcomes[stream] >= 0:
                     board.outcomes[stream] = call(routine, record, job[0], job[1], stream, job[2], job[3])
             atomic_add(board.finished, 1)
+    restore_denormals(mode)
 
 
 def lead(board: Board, feed: int, action: int, first: int, stop: int) -> int:
@@ -68,35 +82,44 @@ def linger(board: Board, rank: int) -> int:
     return 0
 
 
+class Shift:
+    """One way of cutting the streams into blocks, and the helpers that watch its board."""
+
+    def __init__(self, tables: dict[str, np.ndarray], threads: int, blocks: int) -> None:
+        counters = {name: zeros(np.int64, 1) for name in ("posted", "finished")}
+        claims = zeros(np.int64, blocks, 1)
+        self.board = Board("float64", **tables, **counters, threads=threads, job=zeros(np.int64, 4), claims=claims)
+        self.lead, self._linger = entry(lead, self.board, int, int, int, int).call, entry(linger, self.board, int).call
+        self._helpers: dict[int, Future[int] | None] = dict.fromkeys(range(1, threads))
+        self._pool = pool()
+
+    def wake(self) -> None:
+        if self._pool is not pool():  # this is a forked process
+            self._helpers, self._pool = dict.fromkeys(self._helpers), pool()
+        for rank, helper in self._helpers.items():
+            if helper is None or helper.done():
+                self._helpers[rank] = self._pool.submit(self._help, rank)
+
+    def _help(self, rank: int) -> int:
+        return self._linger(self.board.address, rank)  # as a method, it keeps the board alive meanwhile
+
+
 class Crew:
     """Calls each stream's entry point as `(record, feed, action, stream, first, stop)`, which returns its outcome."""
 
     def __init__(self, routines: Sequence[int], records: Sequence[int], threads: int) -> None:
-        threads = min(threads, len(records))
-        self.board = Board(
-            "float64",
-            routines=np.array(routines, np.int64),
-            records=np.array(records, np.int64),
-            outcomes=np.zeros(len(records), np.int64),
-            threads=threads,
-            job=zeros(np.int64, 4),
-            posted=zeros(np.int64, 1),
-            finished=zeros(np.int64, 1),
-            claims=zeros(np.int64, min(len(records), BLOCKS_A_THREAD * threads), 1),
-        )
-        self.outcomes = self.board.outcomes
-        self._lead, self._linger = entry(lead, self.board, int, int, int, int).call, entry(linger, self.board, int).call
-        self._helpers: dict[int, Future[int] | None] = dict.fromkeys(range(1, threads))
-        self._process = os.getpid()
+        threads, self.outcomes = min(threads, len(records)), np.zeros(len(records), np.int64)
+        tables = {
+            "routines": np.array(routines, np.int64),
+            "records": np.array(records, np.int64),
+            "outcomes": self.outcomes,
+        }
+        self._many_ticks = Shift(tables, threads, min(len(records), BLOCKS_A_THREAD * threads))
+        # For a single tick, moving a stream to another core's cache would cost more than waiting for its own.
+        self._one_tick = Shift(tables, threads, threads)
 
     def serve(self, feed: Record, action: int, first: int, stop: int) -> int:
         """Returns how many outcomes are negative. Such a stream sits out until a job starts at tick 0 again."""
-        if self._helpers and self._process != os.getpid():
-            self._helpers, self._process = dict.fromkeys(self._helpers), os.getpid()
-        for rank, helper in self._helpers.items():
-            if helper is None or helper.done():
-                self._helpers[rank] = pool().submit(self._help, rank)
-        return self._lead(self.board.address, feed.address, action, first, stop)
-
-    def _help(self, rank: int) -> int:
-        return self._linger(self.board.address, rank)  # as a method, it keeps the board alive meanwhile
+        shift = self._one_tick if stop - first == 1 else self._many_ticks
+        shift.wake()
+        return shift.lead(shift.board.address, feed.address, action, first, stop)

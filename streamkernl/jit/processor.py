@@ -50,13 +50,19 @@ def _control_register(builder: Any, instruction: str, value: Any) -> Any:
     return builder.load(slot)
 
 
+def _keeps_denormals(builder: Any, mode: Any) -> Any:
+    """Writing the mode is slow, so a nested call leaves it alone."""
+    return builder.icmp_unsigned("!=", builder.and_(mode, I32(FLUSH_TO_ZERO)), I32(FLUSH_TO_ZERO))
+
+
 @primitive(flush_denormals)
 def _flush(gpu: bool) -> Meaning:
     def emit(context: Any, builder: Any) -> Any:
         if gpu or not X86:
             return I64(0)
         mode = _control_register(builder, "stmxcsr", I32(0))
-        _control_register(builder, "ldmxcsr", builder.or_(mode, I32(FLUSH_TO_ZERO)))
+        with builder.if_then(_keeps_denormals(builder, mode)):
+            _control_register(builder, "ldmxcsr", builder.or_(mode, I32(FLUSH_TO_ZERO)))
         return builder.zext(mode, I64)
 
     return types.int64, emit
@@ -66,6 +72,7 @@ def _flush(gpu: bool) -> Meaning:
 def _restore(gpu: bool, _: Any) -> Meaning:
     def emit(context: Any, builder: Any, mode: Any) -> None:
         if X86 and not gpu:
-            _control_register(builder, "ldmxcsr", builder.trunc(mode, I32))
+            with builder.if_then(_keeps_denormals(builder, builder.trunc(mode, I32))):
+                _control_register(builder, "ldmxcsr", builder.trunc(mode, I32))
 
     return types.none, emit

@@ -5,6 +5,7 @@ belongs on the last axis, or on the rows of `Panels`.
 """
 
 import operator
+from functools import reduce
 from typing import Any, NamedTuple
 
 from numba import types
@@ -147,16 +148,16 @@ def _length(gpu: bool, view: Any) -> Meaning:
     return None
 
 
-def flattened(matrix: Any) -> Any:
+def flattened(array: Any) -> Any:
     """Rows that lie end to end, with no padding, as one vector."""
-    return matrix.ravel()
+    return array.ravel()
 
 
 @primitive(flattened)
 def _flattened(gpu: bool, view: Any) -> Meaning:
     def emit(context: Any, builder: Any, array: Any) -> Any:
-        matrix = Parts.of(builder, array)
-        return Parts(matrix.data, [builder.mul(*matrix.shape)], [I64(1)]).joined(builder)
+        whole = Parts.of(builder, array)
+        return Parts(whole.data, [reduce(builder.mul, whole.shape)], [I64(1)]).joined(builder)
 
     return View(view.item, 1), emit
 
