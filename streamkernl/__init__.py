@@ -20,7 +20,7 @@ _HOMES = {
     "rules": ["EProp", "KeRNL", "RFLO", "RTRL", "TBPTT", "TracedBPTT", "UORO"],
     "text": ["TextModel"],
 }
-_SUBMODULES: list[str] = ["river", "tasks"]
+_SUBMODULES: list[str] = ["river", "cluster", "continual", "plots", "tasks"]
 __all__ = [name for names in _HOMES.values() for name in names]
 
 

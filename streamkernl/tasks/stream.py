@@ -23,6 +23,7 @@ class Phase(NamedTuple):
     """A stretch of a stream during which one task holds."""
 
     start: int
+    stop: int | None
     task: int
     returns: bool = False  # whether a later phase has the same task
 
@@ -41,7 +42,7 @@ class Stream(ABC):
 
     def phases(self) -> Iterator[Phase]:
         """Which task holds from which tick. Learners are never told; measures are."""
-        yield Phase(start=0, task=0)
+        yield Phase(start=0, stop=None, task=0)
 
     def reseeded(self, seed: int) -> "Stream":
         """Another draw of all that is random in the stream. Seed 0 gives the stream itself."""

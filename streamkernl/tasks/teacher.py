@@ -83,7 +83,8 @@ class SwitchingTeacher(TeacherTask):
 
     def phases(self) -> Iterator[Phase]:
         for position in count():
-            yield Phase(position * self.period, self.teacher(position).index, returns=self.cycle is not None)
+            start = position * self.period
+            yield Phase(start, start + self.period, self.teacher(position).index, returns=self.cycle is not None)
 
     def blocks(self) -> Iterator[Block]:
         tick = 0

@@ -121,7 +121,7 @@ def test_bernoulli_matches_its_published_levels():
 def test_switching_teacher_changes_function_on_time_and_cycles():
     task = tasks.SwitchingTeacher(1500, cycle=3, seed=4)
     inputs, targets = task.take(9000)
-    assert list(islice(task.phases(), 2, 4)) == [(3000, 2, True), (4500, 0, True)]
+    assert list(islice(task.phases(), 2, 4)) == [(3000, 4500, 2, True), (4500, 6000, 0, True)]
     for position in range(6):
         (near, far), hidden, readout = tasks.Teacher(position % 3, seed=4).network
         ticks = np.arange(max(5, 1500 * position), 1500 * (position + 1))

@@ -1,0 +1,28 @@
+"""Continual-learning experiments: streams that change, measures of a learner on them, and comparisons."""
+
+from streamkernl.continual.comparing import compare
+from streamkernl.continual.comparison import Comparison
+from streamkernl.continual.curve import Curve
+from streamkernl.continual.drift import Chain, Cycle, Permuted
+from streamkernl.continual.history import History, Visit
+from streamkernl.continual.monitor import Monitor, frozen_loss
+from streamkernl.continual.sources import Generated, Recorded
+from streamkernl.continual.vitals import Health, health, time_scales
+
+__all__ = [
+    "Chain",
+    "Comparison",
+    "Curve",
+    "Cycle",
+    "Generated",
+    "Health",
+    "History",
+    "Monitor",
+    "Permuted",
+    "Recorded",
+    "Visit",
+    "compare",
+    "frozen_loss",
+    "health",
+    "time_scales",
+]

@@ -1,0 +1,141 @@
+"""Feeds a stream to a learner, and measures it on the way without changing what it learns."""
+
+import copy
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streamkernl.continual.history import History, Visit
+from streamkernl.continual.recovery import Recovery
+from streamkernl.continual.sources import Source, as_stream
+from streamkernl.continual.vitals import health
+from streamkernl.learner import OnlineLearner
+from streamkernl.settings import check_number
+from streamkernl.tasks.stream import Block, Phase, require_whole
+
+CHUNK = 16_384
+PROBE_TICKS = 1000
+HEALTH_TICKS = 100
+HEALTH_SAMPLES = 32
+
+
+class _Left(NamedTuple):
+    """A task that will return."""
+
+    weights: dict[str, np.ndarray]
+    first_loss: float
+
+
+class _Stay:
+    """The phase that is under way."""
+
+    def __init__(self, phase: Phase) -> None:
+        self.phase = phase
+        self.total, self.labels = 0.0, 0
+        self.before: OnlineLearner | None = None
+        self.probe: list[Block] = []
+
+
+class Monitor:
+    """Runs `learner` on `stream`, and keeps a `History` whose size does not grow with the run.
+
+    After a switch, the learner has recovered when its loss over 100 labelled ticks is down to `level`; by
+    default, to 1.25 times its loss over the 1,000 before the switch.
+
+    Forgetting is measured on the first 1,000 ticks after a task returns, which are new to the learner. Two
+    frozen copies score them: one with the weights from the return, one with those from when the task left.
+    """
+
+    def __init__(self, learner: OnlineLearner, stream: Source, *, level: float | None = None) -> None:
+        if level is not None:
+            check_number("level", level, 0)
+        stream = as_stream(stream)
+        self.learner, self.history = learner, History()
+        self._reader, self._phases = stream.reader(), stream.phases()
+        self._recovery = Recovery(level)
+        self._left: dict[int, _Left] = {}
+        self._stay = _Stay(next(self._phases))
+        self._recent: np.ndarray | None = None
+        self._health_interval = 8192
+
+    def run(self, ticks: int) -> History:
+        """Learn `ticks` more ticks, or until the stream ends. Call it again to go on."""
+        for _ in self.chunks(ticks):
+            pass
+        return self.history
+
+    def chunks(self, ticks: int) -> Iterator[np.ndarray]:
+        """As `run`, but lazily: it yields the losses of some thousand ticks at a time."""
+        require_whole(0, ticks=ticks)
+        history, stop = self.history, self.history.loss.length + ticks
+        while (now := history.loss.length) < stop:
+            while now >= HEALTH_SAMPLES * self._health_interval:
+                self._health_interval *= 2
+            interval = self._health_interval
+            history.health = [sample for sample in history.health if sample.tick % interval == 0]
+            pause = min(stop, self._stay.phase.stop or stop, now + CHUNK, (now // interval + 1) * interval)
+            block = self._reader.read(pause - now)
+            if block is None:
+                break
+            losses = self._learn(block)
+            if history.loss.length % interval == 0:
+                self._sample_health()
+            if history.loss.length == self._stay.phase.stop:
+                self._switch()
+            yield losses
+        self._sample_health()
+
+    def _learn(self, block: Block) -> np.ndarray:
+        inputs, stay = block[0], self._stay
+        wanted = stay.phase.start + PROBE_TICKS - self.history.loss.length
+        if stay.before is not None and wanted > 0:
+            stay.probe.append((inputs[:wanted], block[1][:wanted]))
+        losses = self.learner.run(*block).losses
+        stay.total += np.nansum(losses, dtype=float)
+        stay.labels += int(np.count_nonzero(~np.isnan(losses)))
+        self.history.loss.add(losses)
+        self._recovery.add(losses)
+        recent = inputs if self._recent is None else np.concatenate([self._recent, inputs[-HEALTH_TICKS:]])
+        self._recent = recent[-HEALTH_TICKS:]
+        return losses
+
+    def _sample_health(self) -> None:
+        samples, now = self.history.health, self.history.loss.length
+        if self._recent is not None and len(self._recent) > 1 and not (samples and samples[-1].tick == now):
+            samples.append(health(self.learner, self._recent)._replace(tick=now))
+
+    def _switch(self) -> None:
+        visit, returns = self._visit(), self._stay.phase.returns
+        self.history.add_visit(visit)
+        left = self._left.pop(visit.task, None)
+        if returns:
+            self._left[visit.task] = _Left(self.learner.weights, left.first_loss if left else visit.loss)
+        phase = next(self._phases, Phase(self.history.loss.length, None, task=-1))
+        self._stay = _Stay(phase)
+        self._recovery.switch()
+        if phase.task in self._left:
+            self._stay.before = copy.deepcopy(self.learner)
+
+    def _visit(self) -> Visit:
+        stay, phase = self._stay, self._stay.phase
+        ticks = self.history.loss.length - phase.start
+        loss = stay.total / stay.labels if stay.labels else np.nan
+        recovery = ticks if self._recovery.ticks is None else self._recovery.ticks
+        forgetting = relearning = np.nan
+        if stay.before is not None:
+            left = self._left[phase.task]
+            probe = [np.concatenate(pieces) for pieces in zip(*stay.probe, strict=True)]
+            now = frozen_loss(stay.before, *probe)
+            stay.before.set_weights(left.weights)
+            forgetting = now - frozen_loss(stay.before, *probe)
+            relearning = loss / left.first_loss if left.first_loss else np.nan
+        return Visit(phase.start, ticks, phase.task, loss, recovery if phase.start else np.nan, forgetting, relearning)
+
+
+def frozen_loss(learner: OnlineLearner, inputs: np.ndarray, targets: np.ndarray) -> float:
+    """The mean loss on these ticks, from a cleared state and with no learning. The learner is unchanged."""
+    cleared = [{name: np.zeros_like(values) for name, values in layer.items()} for layer in learner.state]
+    losses = learner.evaluate(inputs, targets, state=cleared).losses
+    labelled = losses[~np.isnan(losses)]
+    return float(labelled.mean(dtype=float)) if len(labelled) else np.nan
