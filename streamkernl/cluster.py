@@ -1,0 +1,151 @@
+"""Forecasts many keyed series across the workers of a Dask cluster, or on any executor.
+
+A job takes a forecaster and a piece of its series, and returns both the forecasts and the forecaster. It
+touches no file, so Dask can simply run it again when a worker dies, and workers need no shared disk.
+"""
+
+import copy
+import hashlib
+import json
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from streamkernl.checkpoint import PathLike, load
+from streamkernl.estimators.columns import as_cells, as_number, as_table
+from streamkernl.executors import Jobs, report_failures
+from streamkernl.forecast.forecaster import Forecaster
+from streamkernl.forecast.results import Forecast
+from streamkernl.settings import check_whole
+
+REMEMBERED_VALUES = 32
+MOST_IN_FLIGHT = 1024
+
+
+class Outcome(NamedTuple):
+    forecasts: dict[Hashable, Forecast]
+    """For each key, a row for each value that this call learned."""
+    first_rows: dict[Hashable, int]
+    """For each key, the place of the first of those values in its series."""
+    failures: dict[Hashable, Exception]
+
+
+def forecast(
+    series: Mapping[Hashable, Any],
+    folder: PathLike,
+    executor: Any = None,
+    *,
+    forecaster: Forecaster | None = None,
+    features: Mapping[Hashable, Any] | None = None,
+    start: int | Mapping[Hashable, int] = 0,
+    every: int = 50_000,
+    progress: bool = True,
+) -> Outcome:
+    """Learn each of `series` with its own copy of `forecaster`, saved in `folder` after `every` so many values.
+
+    A key that has a checkpoint goes on from it, and the values that it has learned are passed over. To give
+    only the later part of the series, say at which row they `start`. `features` holds what `Forecaster.run`
+    takes, by key. A key that fails is reported in a warning and in `.failures`, and the others go on.
+    """
+    check_whole("every", every, 1, 2**62)
+    blank = Forecaster() if forecaster is None else forecaster
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    outcome = Outcome({}, {}, {})
+
+    def launch() -> Iterator[None]:
+        """Puts one more key in flight at each step, so that only so many forecasters are in memory."""
+        for key, values in series.items():
+            try:
+                first = start.get(key, 0) if isinstance(start, Mapping) else start
+                course = _Course(key, checkpoint_path(folder, key), values, (features or {}).get(key), first)
+                jobs.submit(course, course.job(course.resume(blank), every))
+            except ValueError as error:
+                outcome.failures[key] = error
+                bar.update()
+            else:
+                yield
+
+    with Jobs(executor) as jobs, tqdm(total=len(series.keys()), unit="series", disable=not progress) as bar:
+        waiting = launch()
+        list(islice(waiting, MOST_IN_FLIGHT))
+        for course, future in jobs.finished():
+            try:
+                model, piece = future.result()
+            except Exception as error:
+                outcome.failures[course.key] = error
+            else:
+                course.keep(model, piece)
+                if course.row < len(course.values):
+                    jobs.submit(course, course.job(model, every))
+                    continue
+            if course.pieces:
+                outcome.forecasts[course.key] = Forecast(np.concatenate([piece._results for piece in course.pieces]))
+                outcome.first_rows[course.key] = course.first_row
+            bar.update()
+            next(waiting, None)
+    report_failures(outcome.failures, len(outcome.forecasts), "series")
+    order = [key for key in series.keys() if key in outcome.forecasts]  # noqa: SIM118  (a data frame has keys too)
+    return outcome._replace(forecasts={key: outcome.forecasts[key] for key in order})
+
+
+def checkpoint_path(folder: PathLike, key: Hashable) -> Path:
+    """Where `forecast` keeps a key's forecaster, for `sk.load`."""
+    name = json.dumps(key, default=lambda part: part.item() if isinstance(part, np.number) else str(part))
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:60]
+    return Path(folder) / f"{readable}_{hashlib.sha256(name.encode()).hexdigest()[:16]}.npz"
+
+
+class _Course:
+    """One key's way through its values."""
+
+    def __init__(self, key: Hashable, path: Path, values: Any, features: Any, start: int) -> None:
+        check_whole("start", start, 0, 2**62)
+        self.key, self.path, self.start = key, path, start
+        self.values = as_cells(values, f"series {key!r}", as_number)
+        self.features = {} if features is None else as_table(features)
+        self.pieces: list[Forecast] = []
+        self.row = self.first_row = 0
+
+    def resume(self, blank: Forecaster) -> Forecaster:
+        model = load(self.path) if self.path.exists() else copy.deepcopy(blank)
+        if repr(model) != repr(blank):
+            raise ValueError(f"{self.path} holds {model!r}, not {blank!r}; give that, or another folder")
+        notes = model.notes.setdefault("cluster", {"rows": 0, "latest": []})
+        self.first_row, self.row = notes["rows"], notes["rows"] - self.start
+        if self.row < 0:
+            raise ValueError(f"series {self.key!r} starts at row {self.start}, but {self.first_row} rows are learned")
+        latest = np.array(notes["latest"][-self.row :] if self.row else [], float)
+        if not np.array_equal(self.values[self.row - len(latest) : self.row], latest, equal_nan=True):
+            raise ValueError(
+                f"series {self.key!r} does not hold the {self.first_row} rows that its checkpoint has learned. "
+                f"If it holds only those that follow, give start={self.first_row}"
+            )
+        return model
+
+    def job(self, model: Forecaster, every: int) -> Any:
+        stop = self.row + every
+        # Known features run ahead of the values. The last piece takes all that is left, for `run` to check.
+        ahead = None if stop >= len(self.values) else stop + (model.horizon if model.known else 0)
+        features = {name: column[self.row : ahead] for name, column in self.features.items()}
+        return partial(_learn, model, self.values[self.row : stop], features)
+
+    def keep(self, model: Forecaster, piece: Forecast) -> None:
+        learned = self.values[self.row : self.row + len(piece.point)]
+        notes = model.notes["cluster"]
+        notes["rows"] += len(learned)
+        notes["latest"] = [*notes["latest"], *learned[-REMEMBERED_VALUES:].tolist()][-REMEMBERED_VALUES:]
+        if len(learned):
+            model.save(self.path)
+        self.row += len(learned)
+        self.pieces.append(piece)
+
+
+def _learn(model: Forecaster, values: np.ndarray, features: Any) -> tuple[Forecaster, Forecast]:
+    model = copy.deepcopy(model)  # a scheduler may run a job twice on the same arguments
+    return model, model.run(values, features)
