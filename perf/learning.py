@@ -1,0 +1,150 @@
+"""How well the rules and the defaults learn. Each part prints a Markdown table.
+
+targets     the defaults on long memory, plasticity and a delay line, the last beside PyTorch
+rules       every rule on every task
+optimizers  the default optimizer beside plain ones
+time        what each rule costs, beside its loss on the delay line
+"""
+
+import argparse
+import dataclasses
+import time
+
+import numpy as np
+
+import streamkernl as sk
+from streamkernl import continual, tasks
+
+BITS = 1 / np.log(2)
+RULES = {
+    "`TracedBPTT(16)`": sk.TracedBPTT(),
+    "`TBPTT(16)`": sk.TBPTT(),
+    "`TBPTT(64)`": sk.TBPTT(64),
+    "`TBPTT(16, sliding=True)`": sk.TBPTT(sliding=True),
+    "`KeRNL()`": sk.KeRNL(),
+    "`EProp()`": sk.EProp(),
+    "`RFLO()`": sk.RFLO(),
+    "`UORO()`": sk.UORO(),
+}
+OPTIMIZERS = {
+    "`Plastic()`": sk.Plastic(),
+    "`Adam(1e-3)`": sk.Adam(1e-3),
+    "`Adam(3e-3)`": sk.Adam(3e-3),
+    "`Adam(1e-2)`": sk.Adam(1e-2),
+    "`RMSprop(3e-3)`": sk.RMSprop(3e-3),
+    "`SGD(0.1)`": sk.SGD(0.1),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    task: tasks.Task
+    ticks: int
+    scored_from: float = 0.9  # the share of the run that is not scored
+    unit: float = 1.0
+    memory: float = 32
+
+    def curve(self, seed, cell=sk.LSTM, **settings):
+        task, curve = self.task.reseeded(seed), continual.Curve(1 << 14)
+        learner = sk.OnlineLearner(cell(32, memory=self.memory), **task.settings, seed=seed, **settings)
+        for chunk in task.chunks(1 << 16, self.ticks):
+            curve.add(learner.run(*chunk).losses)
+        return curve
+
+    def loss(self, seed, **settings):
+        return self.unit * self.curve(seed, **settings).mean(self.scored_from)
+
+
+TRIALS = {
+    "Delay line": Trial(tasks.DelayLine(), 65_536, scored_from=0),
+    "Teacher": Trial(tasks.SwitchingTeacher(), 200_000, scored_from=0),
+    "Bernoulli": Trial(tasks.DelayedBernoulli(), 200_000),
+    "Copy 5": Trial(tasks.Copy(5), 200_000, unit=BITS),
+    "a^n b^n": Trial(tasks.AnBn(), 1_000_000, unit=BITS),
+    "Recall 100": Trial(tasks.DelayedRecall(100), 1_000_000, unit=BITS, memory=200),
+}
+
+
+def header(*names):
+    print("| " + " | ".join(names) + " |\n|" + " --- |" * len(names))
+
+
+def row(name, cells):
+    print(f"| {name} | " + " | ".join(cells) + " |", flush=True)
+
+
+def grid(choices, argument, seeds, cell):
+    header("", *TRIALS)
+    for name, choice in choices.items():
+        losses = [[trial.loss(seed, cell=cell, **{argument: choice}) for seed in seeds] for trial in TRIALS.values()]
+        row(name, (f"{loss:.3f}" for loss in np.median(losses, axis=1)))
+    row("Floor", (f"{trial.task.floor * trial.unit:.3f}" for trial in TRIALS.values()))
+
+
+def delay_line_beside_pytorch(seeds):
+    import torch
+    from speed_peers import Shape, rows, torch_tbptt
+
+    shape = Shape("lstm", 32, 4, 1)
+    inputs, targets = rows(shape, 65_536)
+    ours = [sk.OnlineLearner(sk.LSTM(32), 4, 1, seed=seed).run(inputs, targets).losses.mean() for seed in seeds]
+    theirs = []
+    for seed in seeds:
+        torch.manual_seed(seed)
+        theirs.append(torch_tbptt(shape)(inputs, targets).mean())
+    return ours, theirs
+
+
+def targets(seeds):
+    def spread(name, values):
+        row(name, (f"{value:.3g}" for value in (np.median(values), min(values), max(values))))
+
+    header("", "Median", "Best", "Worst")
+    ours, theirs = delay_line_beside_pytorch(seeds)
+    spread("Delay line, mean loss over 65,536 ticks", ours)
+    spread("The same, PyTorch's truncated BPTT with Adam at 1e-3", theirs)
+    for gap, ticks in ((100, 10**6), (1000, 2 * 10**7)):
+        trial = Trial(tasks.DelayedRecall(gap), ticks, unit=BITS, memory=2 * gap)
+        spread(f"Recall at gap {gap:,}, bits in the last tenth of {ticks:,} ticks", [*map(trial.loss, seeds)])
+    curves = [Trial(tasks.SwitchingTeacher(cycle=900), 10**7).curve(seed) for seed in seeds]
+    spread("Switching teacher, the first 100 tasks again after 900", [curve.mean(0.9) for curve in curves])
+    spread("That over their loss at first", [curve.mean(0.9) / curve.mean(0, 0.1) for curve in curves])
+
+
+def cost(seeds, cell):
+    header("Rule", "Microseconds a tick", "Kilobytes", "Delay line", "Delay line in 0.1 s")
+    task = tasks.DelayLine(seed=1)
+    inputs, targets = task.take(1 << 20)
+    for name, rule in {**RULES, "`RTRL()`": sk.RTRL()}.items():
+        times, same_ticks, same_time = [], [], []
+        for seed in seeds[: 1 if isinstance(rule, sk.RTRL) else 3]:
+            learner = sk.OnlineLearner(cell(32), **task.settings, rule=rule, seed=seed)
+            learner.evaluate(inputs[:1])  # compiles
+            start = time.process_time()
+            losses = learner.run(inputs[:65_536], targets[:65_536]).losses
+            times.append((time.process_time() - start) / len(losses))
+            ticks = int(0.1 / times[-1])
+            longer = np.concatenate([losses, learner.run(inputs[65_536:ticks], targets[65_536:ticks]).losses])
+            same_ticks.append(losses[-6554:].mean())
+            same_time.append(longer[ticks * 9 // 10 : ticks].mean())
+        figures = 1e6 * min(times), learner.nbytes / 1000, np.median(same_ticks), np.median(same_time)
+        row(name, map(format, figures, (".2f", ",.0f", ".4f", ".4f")))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=("targets", "rules", "optimizers", "time"))
+    parser.add_argument("--cell", choices=("LSTM", "GRU", "RNN"), default="LSTM", help="for all parts but targets")
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    seeds, cell = range(1, 1 + arguments.seeds), getattr(sk, arguments.cell)
+    if arguments.part == "targets":
+        targets(seeds)
+    elif arguments.part == "time":
+        cost(seeds, cell)
+    else:
+        grid(*((RULES, "rule") if arguments.part == "rules" else (OPTIMIZERS, "optimizer")), seeds, cell)
+
+
+if __name__ == "__main__":
+    main()
