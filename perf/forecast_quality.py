@@ -1,6 +1,7 @@
 """Forecast errors on real series, as shares of the last value's error over the last 80% of ticks.
 
-python perf/forecast_quality.py DATA_FOLDER peers|held-out|far|parts
+python perf/forecast_quality.py peers|far|parts DATA_FOLDER
+python perf/forecast_quality.py held-out
 """
 
 import argparse
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from forecast_peers import PEERS, score
 from forecast_series import DEVELOPMENT, development, held_out
+from ours import print_heading, print_row
 
 import streamkernl as sk
 
@@ -41,16 +43,11 @@ def geometric_mean(values: Any) -> Any:
 
 
 def show(*cells: Any) -> None:
-    print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
-
-
-def heading(*names: str) -> None:
-    show(*names)
-    show("---", *["---:"] * (len(names) - 1))
+    print_row(*(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cells))
 
 
 def beside_peers(streams: Series) -> None:
-    heading("Series", "Points", "StreamKeRNL", *(f"`{peer.__name__}`" for peer in PEERS), "90% interval covers")
+    print_heading("Series", "Points", "StreamKeRNL", *(f"`{peer.__name__}`" for peer in PEERS), "90% interval covers")
     errors, theirs = [], []
     for name, series in streams.items():
         error, coverage = ours(series).T
@@ -63,7 +60,7 @@ def beside_peers(streams: Series) -> None:
 
 
 def far_ahead(streams: Series) -> None:
-    heading("Series", "StreamKeRNL", "Seasonal last value", "Season", "90% interval covers")
+    print_heading("Series", "StreamKeRNL", "Seasonal last value", "Season", "90% interval covers")
     errors = []
     for name, series in streams.items():
         (error, coverage), season = ours(series, FAR).mean(axis=0), DEVELOPMENT[name][3]
@@ -79,15 +76,15 @@ def by_parts(streams: Series) -> None:
     choices |= {f"Without {part}": [other for other in every if other != part] for part in every}
     choices |= {"Without network and head": ["analogues", "linear"], "Only network and head": ["network", "head"]}
     choices |= {f"Only {part}": [part] for part in ("network", "analogues", "linear")}
-    heading("Parts", "Geometric mean")
+    print_heading("Parts", "Geometric mean")
     for name, parts in choices.items():
         show(name, geometric_mean([ours(series, parts=parts)[:, 0] for series in streams.values()]).mean())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds the files that forecast_series.py names")
     parser.add_argument("table", choices=["peers", "held-out", "far", "parts"])
+    parser.add_argument("folder", type=Path, nargs="?", default=Path(), help="holds the development series' files")
     arguments = parser.parse_args()
-    chosen = (held_out if arguments.table == "held-out" else development)(arguments.folder)
+    chosen = held_out() if arguments.table == "held-out" else development(arguments.folder)
     {"far": far_ahead, "parts": by_parts}.get(arguments.table, beside_peers)(chosen)

@@ -1,17 +1,19 @@
 """The River adapters beside River's own models, on the data sets that River bundles.
 
-    python perf/river_models.py quality|speed
+    python perf/river_models.py quality|forecasts|speed
 
-River's models run at their defaults behind a `StandardScaler`. Ours get the raw features.
+River's regressors and classifiers run behind a `StandardScaler`. Ours get the raw features.
 """
 
 import argparse
+import itertools
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from river import datasets, evaluate, forest, linear_model, metrics, neighbors, preprocessing, time_series, tree
+from ours import print_heading, print_row
+from river import datasets, evaluate, forest, linear_model, metrics, neighbors, optim, preprocessing, time_series, tree
 
 from streamkernl.river import Classifier, Forecaster, Regressor
 
@@ -40,17 +42,8 @@ CLASSIFIERS: dict[str, Maker] = {
 }
 
 
-def show(*cells: Any) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(*names: str) -> None:
-    show(*names)
-    show("---", *["---:"] * (len(names) - 1))
-
-
 def show_best(name: str, errors: list[Any], form: str) -> None:
-    show(name, *(f"**{error:{form}}**" if error == min(errors) else f"{error:{form}}" for error in errors))
+    print_row(name, *(f"**{error:{form}}**" if error == min(errors) else f"{error:{form}}" for error in errors))
 
 
 def error_of(model: Any, rows: list[Any], delay: int | None = None) -> float:
@@ -61,6 +54,17 @@ def error_of(model: Any, rows: list[Any], delay: int | None = None) -> float:
 
 def rows_of(dataset: Any) -> list[Any]:
     return [(x, float(y) if dataset.task == datasets.base.REG else y) for x, y in dataset.take(MOST_ROWS)]
+
+
+def forecasters(season: int) -> list[list[Any]]:
+    """Two families, of which the best in hindsight is shown."""
+    settings = itertools.product((0.3, 0.9), (0.01, 0.1), (0.05, 0.6), (False, True))
+    smoothers = [time_series.HoltWinters(*rates, season, multiplicative) for *rates, multiplicative in settings]
+    regressions = [
+        time_series.SNARIMAX(p, 1, 0, m=season, sd=sd, regressor=scaled(linear_model.LinearRegression(optim.SGD(rate))))
+        for p, sd, rate in itertools.product((2, season), (0, 1), (1e-4, 1e-3, 1e-2))
+    ]
+    return [smoothers, regressions]
 
 
 def forecast_error(model: Any, series: list[float], steps: int) -> float:
@@ -74,7 +78,7 @@ def forecast_error(model: Any, series: list[float], steps: int) -> float:
 
 
 def quality() -> None:
-    heading("Mean absolute error, or mistakes", *REGRESSORS)
+    print_heading("Mean absolute error, or mistakes", *REGRESSORS)
     for makers, form, cases in (
         (REGRESSORS, ".2f", [("TrumpApproval", None), ("TrumpApproval", 20), ("ChickWeights", None)]),
         (CLASSIFIERS, ".1%", [(name, None) for name in ("Phishing", "Bananas", "ImageSegments", "Shuttle")]),
@@ -84,19 +88,20 @@ def quality() -> None:
             rows = rows_of(getattr(datasets, name)())
             errors = [np.mean([error_of(make(seed), rows, delay) for seed in SEEDS]) for make in makers.values()]
             show_best(name + (f", `delay={delay}`" if delay else ""), errors, form)
-    print()
-    heading("Mean absolute error", "StreamKeRNL", "`HoltWinters`", "`SNARIMAX`")
+
+
+def forecasts() -> None:
+    print_heading("Mean absolute error", "StreamKeRNL", "`HoltWinters`", "`SNARIMAX`")
     for name, season in (("WaterFlow", 24), ("AirlinePassengers", 12)):
         series = [float(y) for _, y in getattr(datasets, name)()]
         for steps in (1, 12):
-            holt = time_series.HoltWinters(0.3, 0.1, 0.6, season, multiplicative=name == "AirlinePassengers")
-            peers = holt, time_series.SNARIMAX(p=season, d=1, q=season)
+            peers = [min(forecast_error(model, series, steps) for model in family) for family in forecasters(season)]
             ours = np.mean([forecast_error(Forecaster(seed=seed), series, steps) for seed in SEEDS])
-            show_best(f"{name}, {steps} ahead", [ours, *(forecast_error(peer, series, steps) for peer in peers)], ".2f")
+            show_best(f"{name}, {steps} ahead", [ours, *peers], ".2f")
 
 
 def speed() -> None:
-    heading("µs a row, to predict and learn", *REGRESSORS)
+    print_heading("µs a row, to predict and learn", *REGRESSORS)
     for makers, name in ((REGRESSORS, "TrumpApproval"), (CLASSIFIERS, "Phishing"), (CLASSIFIERS, "ImageSegments")):
         rows, costs = rows_of(getattr(datasets, name)()), []
         for make in makers.values():
@@ -109,5 +114,5 @@ def speed() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["quality", "speed"])
-    {"quality": quality, "speed": speed}[parser.parse_args().table]()
+    parser.add_argument("table", choices=["quality", "forecasts", "speed"])
+    {"quality": quality, "forecasts": forecasts, "speed": speed}[parser.parse_args().table]()

@@ -3,6 +3,7 @@
 import argparse
 
 from streamkernl.cli.tables.options import add_file_options, add_run_options, add_target_options, add_to_list
+from streamkernl.limits import MOST_KEYS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_to_list(
         parser, "--known", "features that are known in advance, as a calendar is, and so help with their own row"
     )
-    parser.add_argument("--by", metavar="COLUMN", help="forecast each key in this column as a series of its own")
+    parser.add_argument("--by", metavar="COLUMN", help=f"forecast each key in it, up to {MOST_KEYS:,}, on its own")
     parser.add_argument(
         "--horizon", type=int, default=1, metavar="N", help="also write forecasts for each of the N rows to come"
     )

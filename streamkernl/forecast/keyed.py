@@ -96,7 +96,10 @@ class KeyedForecaster(Model):
 
     def _state(self) -> Arrays:
         """Each array of a forecaster is joined with its like, since an archive of many small ones is slow."""
-        states = [forecaster._state() for forecaster in self._forecasters.values()]
+        states = []
+        for forecaster in self._forecasters.values():
+            with forecaster._lock:
+                states.append(forecaster._state())
         arrays = {"keys": to_bytes(list(self)), "notes": to_bytes(self.notes)}
         for path in list(states[0]) if states else ():
             arrays[f"shapes.{path}"] = np.array([state[path].shape for state in states], np.int64)

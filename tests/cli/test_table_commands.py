@@ -292,10 +292,28 @@ def test_a_live_pipe_is_answered_row_by_row_and_survives_a_signal(stop, tmp_path
     assert piped("forecast", frame, "--checkpoint", saved).rows == whole.rows[20:]
 
 
-def test_a_closed_output_ends_it_quietly(tmp_path):
-    np.savetxt(tmp_path / "data", np.arange(50_000), fmt="%d")
+def test_a_closed_output_ends_it_quietly_and_saves_no_row_that_was_lost(tmp_path):
+    np.savetxt(tmp_path / "data", np.arange(8000), fmt="%d")
     pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([*COMMAND, "forecast", tmp_path / "data"], **pipes) as process:
+    with subprocess.Popen(
+        [*COMMAND, "forecast", tmp_path / "data", "--checkpoint", tmp_path / "saved"], **pipes
+    ) as process:
         process.stdout.readline()
         process.stdout.close()
         assert (process.wait(60), process.stderr.read()) == (0, b"")
+    assert not (tmp_path / "saved").exists()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs a pseudo-terminal")
+def test_progress_shows_on_a_terminal_only(tmp_path):
+    import termios
+
+    readings().to_csv(tmp_path / "data", index=False)
+    arguments = ["forecast", tmp_path / "data", "--target", "value"]
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    subprocess.run([*COMMAND, *arguments], stdout=subprocess.DEVNULL, stderr=terminal, check=True)
+    shown = os.read(screen, 1 << 16)
+    os.close(screen)
+    os.close(terminal)
+    assert b"%|" in shown and "%|" not in run(*arguments).err

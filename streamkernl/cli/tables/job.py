@@ -133,7 +133,7 @@ class _Run:
         self._resumes = saved is not None
         self._rows = self._saved_rows = self._missing = 0
         self._started = self._saved_at = time.monotonic()
-        self._is_whole = True  # the model and the ledger agree
+        self._is_whole = True  # the model, the ledger and the output agree, so it is safe to save
         self._output = output.Output(sys.stdout, [table.names[index] for index in selection.copied] + self._job.names)
 
     def answer_all(self) -> None:
@@ -174,8 +174,8 @@ class _Run:
         targets = batch.columns[self._selection.target]
         self._rows += len(targets)
         self._missing += targets.count(None) if isinstance(targets, list) else int(np.isnan(targets).sum())
-        self._is_whole = True
         self._output.write([output.texts(batch.texts(index)) for index in self._selection.copied] + columns)
+        self._is_whole = True
 
     def _save(self) -> None:
         if self._path and self._is_whole and self._rows > self._saved_rows:
