@@ -53,7 +53,7 @@ class LateLabels(Model):
             prediction = learner._act(CONTINUE, x, None, self.t)
             given, sums, front = (
                 learner._row.inputs[0, 0].copy(),
-                network.readout.sums[0].copy(),
+                network.readout.sums.copy(),
                 [state.copy() for state in self._spare],
             )
             self._catch_up(self.t - self.max_delay)
@@ -75,7 +75,7 @@ class LateLabels(Model):
                     f"tick {t} has had its label, or has waited more than max_delay={self.max_delay} ticks"
                 )
             readout = learner._machine.network.readout
-            readout.sums[0], readout.prediction[0] = rings["sums"][row], rings["prediction"][row]
+            readout.sums[:], readout.prediction[:] = rings["sums"][row], rings["prediction"][row]
             learner._act(SCORE, rings["x"][row], y, t)
             tick = Tick(t, rings["prediction"][row].copy(), learner._row.losses.item())
             rings["y"][row], rings["settled"][row] = learner._row.targets[0, 0], 1

@@ -40,6 +40,13 @@ def as_rows(
     given: Any, name: str, axes: tuple[str, ...], width: int, real: str, missing_ok: bool = False
 ) -> np.ndarray:
     """An array [*axes, width]. Where a row is a single number, its axis may be left out."""
+    if (
+        type(given) is np.ndarray
+        and given.dtype == real
+        and given.shape[len(axes) :] == (width,)
+        and given.flags.carray
+    ):
+        return given
     try:
         array = as_numbers(given, name)
     except ValueError:

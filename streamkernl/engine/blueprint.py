@@ -1,6 +1,7 @@
 """All the settings of a learner, checked."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from streamkernl.cells import Cell
 from streamkernl.network.losses import LOSSES
@@ -59,7 +60,7 @@ class Blueprint:
         below = [self.n_inputs, *(cell.units for cell in self.cells)]
         return [int(cell.units) + 1 + int(inputs) for cell, inputs in zip(self.cells, below, strict=False)]
 
-    @property
+    @cached_property
     def weight_count(self) -> int:
         rows = (len(cell.gates) * int(cell.units) for cell in self.cells)
         recurrent = sum(height * width for height, width in zip(rows, self._columns(), strict=True))
@@ -71,7 +72,7 @@ class Blueprint:
         if numbers > MOST_TAPE:
             raise ValueError(f"{what} would hold {numbers:,} numbers at these sizes, and the limit is {MOST_TAPE:,}")
 
-    @property
+    @cached_property
     def ticks_between_signals(self) -> int:
         """How many ticks one compiled call may run: some hundredths of a second's worth, so Ctrl-C is heard."""
         weights = self.weight_count

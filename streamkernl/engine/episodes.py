@@ -8,7 +8,7 @@ from streamkernl.network.descent import Descent, note, update
 from streamkernl.network.layer import present
 from streamkernl.network.losses import CROSS_ENTROPY, score
 from streamkernl.network.network import forward, top_layer
-from streamkernl.network.readout import read_out, readout_gradient
+from streamkernl.network.readout import predict_row, read_out, readout_gradient
 from streamkernl.rules.rule import sweep, watch
 
 
@@ -16,18 +16,20 @@ def add_gradient(machine: Machine, feed: Feed, first: int, episodes: int, key: i
     """Run the episodes from `first` on, each from a cleared state, and add up their gradients."""
     mode = flush_denormals()
     network, readout, ticks = machine.network, machine.network.readout, feed.inputs.shape[1]
-    slot = network.depth * len(readout.sums)
+    slot = network.depth * len(readout.products)
     for tick in range(ticks):
         before, slot = slot, tick * episodes
         for e in range(episodes):
             present(network.layers[0], slot + e, feed.inputs[first + e, tick])
-        forward(network, before, slot, episodes)
+        forward(network, before, slot, 1, episodes)
         watch(machine.rule, network, slot, episodes, next_key(key, tick))
-    finite = read_out(readout, top_layer(network), slot, episodes)
+    read_out(readout, top_layer(network), slot, episodes)
+    finite = True
     for e in range(episodes):
-        copy(feed.predictions[first + e, 0], readout.prediction[e])
+        finite &= predict_row(readout, e)
+        copy(feed.predictions[first + e, 0], readout.prediction)
         copy(machine.intake.y, feed.targets[first + e, 0])
-        loss = score(readout.loss, readout.sums[e], readout.prediction[e], machine.intake.y, readout.error[e, 0])
+        loss = score(readout.loss, readout.sums, readout.prediction, machine.intake.y, readout.error[e, 0])
         feed.losses[first + e, 0] = loss
     readout_gradient(readout, top_layer(network), 0, slot, episodes)
     sweep(machine.rule, network, ticks, episodes)
@@ -40,9 +42,9 @@ def note_labels(machine: Machine, feed: Feed) -> int:
     readout = machine.network.readout
     for e in range(feed.losses.shape[0]):
         if feed.losses[e, 0] == feed.losses[e, 0]:
-            copy(readout.prediction[0], feed.predictions[e, 0])
+            copy(readout.prediction, feed.predictions[e, 0])
             copy(machine.intake.y, feed.targets[e, 0])
-            note(machine.network.descent, readout.prediction[0], machine.intake.y, readout.loss == CROSS_ENTROPY)
+            note(machine.network.descent, readout.prediction, machine.intake.y, readout.loss == CROSS_ENTROPY)
     return 0
 
 

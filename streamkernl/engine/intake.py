@@ -77,8 +77,7 @@ class Domain(Record):
 class Intake(Record):
     inputs: Domain
     targets: Domain
-    x: Vector  # the present tick's rows, padded
-    y: Vector
+    y: Vector  # the present tick's target, padded
 
     def __init__(self, real: str, blueprint: Blueprint) -> None:
         symbols, classes = blueprint.n_inputs * blueprint.symbols, blueprint.n_outputs * blueprint.classifies
@@ -86,7 +85,6 @@ class Intake(Record):
             real,
             inputs=Domain(real, symbols, probabilities=False, missing_ok=False),
             targets=Domain(real, classes, blueprint.loss == "binary_cross_entropy", missing_ok=True),
-            x=zeros(real, blueprint.input_width),
             y=zeros(real, blueprint.target_width),
         )
 

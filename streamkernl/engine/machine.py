@@ -13,6 +13,8 @@ from streamkernl.network.parameter import Parameter
 from streamkernl.network.tape import Tape
 from streamkernl.rules.rule import RuleState
 
+LONGEST_SPAN = 16  # more ticks at once would save little, and crowd the cache
+
 
 class Machine(Record):
     network: Network
@@ -26,8 +28,9 @@ class Machine(Record):
         """Its weights are zero. Given `batch`, it has room for so many episodes of so many ticks."""
         real, rule, optimizer = blueprint.dtype, blueprint.rule, blueprint.optimizer
         episodes, depth = batch or (None, rule.depth())
+        span = 1 if batch else min(rule.ticks_an_update(), LONGEST_SPAN)
         sizes = blueprint.cells, blueprint.n_inputs, blueprint.n_outputs, blueprint.symbols
-        network = Network(real, *sizes, blueprint.loss, optimizer, depth, episodes)
+        network = Network(real, *sizes, blueprint.loss, optimizer, depth, span, episodes)
         state, intake = rule.start(network, optimizer), Intake(real, blueprint)
         super().__init__(real, network=network, rule=state, intake=intake, key=next_key(blueprint.seed, 0))
         self.blueprint = blueprint

@@ -13,33 +13,11 @@ from streamkernl.network.descent import note
 from streamkernl.network.layer import admit_symbol, present
 from streamkernl.network.losses import CROSS_ENTROPY, score
 from streamkernl.network.network import forward, top_layer
-from streamkernl.network.readout import read_out
+from streamkernl.network.readout import predict_row, read_out
 from streamkernl.rules.rule import finish, learn
 
 LEARN, PREDICT, CONTINUE, SCORE, FINISH = range(5)  # what `serve` can do
 DIVERGED = -1
-
-
-@kernel
-def next_slot(machine: Machine) -> int:
-    network = machine.network
-    return network.latest + 1 if network.latest + 1 < network.depth else 0
-
-
-@kernel
-def predict_into(machine: Machine, before: int, slot: int) -> Any:
-    """Run the row in the intake from the state in slot `before`. Returns whether the prediction is finite."""
-    network = machine.network
-    present(network.layers[0], slot, machine.intake.x)
-    forward(network, before, slot, 1)
-    return read_out(network.readout, top_layer(network), slot, 1)
-
-
-@kernel
-def loss_at(machine: Machine, slot: int) -> Any:
-    """Score the prediction that was just made into `slot` against the target in the intake."""
-    readout = machine.network.readout
-    return score(readout.loss, readout.sums[0], readout.prediction[0], machine.intake.y, readout.error[slot, 0])
 
 
 @kernel
@@ -51,7 +29,7 @@ def complete_tick(machine: Machine, slot: int, loss: Any) -> Any:
     admit_symbol(network.layers[0], slot)
     network.latest = slot
     if loss == loss:
-        note(network.descent, network.readout.prediction[0], machine.intake.y, network.readout.loss == CROSS_ENTROPY)
+        note(network.descent, network.readout.prediction, machine.intake.y, network.readout.loss == CROSS_ENTROPY)
     # The key's last bit alternates, for passes that turn round on every tick.
     learn(machine.rule, network, loss == loss, next_key(machine.key, machine.t) & -2 | machine.t & 1)
     if network.descent.diverged:
@@ -61,31 +39,46 @@ def complete_tick(machine: Machine, slot: int, loss: Any) -> Any:
 
 
 @kernel
-def run_row(machine: Machine, feed: Feed, action: int, stream: int, tick: int) -> int:
-    network, spare = machine.network, machine.network.depth
-    copy(machine.intake.x, feed.inputs[stream, tick])
-    copy(machine.intake.y, feed.targets[stream, tick])
-    slot = next_slot(machine) if action == LEARN else spare
-    if action != SCORE and not predict_into(machine, spare if action == CONTINUE else network.latest, slot):
-        return DIVERGED
-    copy(feed.predictions[stream, tick], network.readout.prediction[0])
-    if action != PREDICT:
-        loss = loss_at(machine, slot)
-        feed.losses[stream, tick] = loss
-        if action == LEARN and not complete_tick(machine, slot, loss):
-            return DIVERGED
-    return 0
+def run_span(machine: Machine, feed: Feed, action: int, stream: int, first: int, slot: int, ticks: int) -> int:
+    """Run ticks between which no weight moves, forward together and then one by one. Returns how many were sound."""
+    network, readout, intake = machine.network, machine.network.readout, machine.intake
+    if action != SCORE:
+        for row in range(ticks):
+            present(network.layers[0], slot + row, feed.inputs[stream, first + row])
+        forward(network, network.depth if action == CONTINUE else network.latest, slot, ticks, 1)
+        read_out(readout, top_layer(network), slot, ticks)
+    for row in range(ticks):
+        if action != SCORE and not predict_row(readout, row):
+            return row
+        copy(feed.predictions[stream, first + row], readout.prediction)
+        if action != PREDICT:
+            copy(intake.y, feed.targets[stream, first + row])
+            loss = score(readout.loss, readout.sums, readout.prediction, intake.y, readout.error[slot + row, 0])
+            feed.losses[stream, first + row] = loss
+            if action == LEARN and not complete_tick(machine, slot + row, loss):
+                return row
+    return ticks
 
 
 @kernel
 def run_rows(machine: Machine, feed: Feed, action: int, stream: int, first: int, stop: int) -> int:
-    for tick in range(first, stop):
-        skipped = is_skipped(feed, stream, tick)
-        fault = 0 if skipped else run_row(machine, feed, action, stream, tick)
-        if skipped or fault:
-            leave_blank(feed, stream, tick, feed.losses.shape[1] if fault else tick + 1)
-        if fault:
-            return fault
+    network, tick = machine.network, first
+    while tick < stop:
+        if is_skipped(feed, stream, tick):
+            leave_blank(feed, stream, tick, tick + 1)
+            tick += 1
+            continue
+        slot, ticks = network.depth, 1
+        if action == LEARN:
+            slot = network.latest + 1 if network.latest + 1 < network.depth else 0
+            room = min(network.span, network.depth - slot, stop - tick)
+            while ticks < room and not is_skipped(feed, stream, tick + ticks):
+                ticks += 1
+        sound = run_span(machine, feed, action, stream, tick, slot, ticks)
+        if sound < ticks:
+            leave_blank(feed, stream, tick + sound, feed.losses.shape[1])
+            return DIVERGED
+        tick += ticks
     return machine.t
 
 

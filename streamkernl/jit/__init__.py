@@ -14,7 +14,14 @@ from streamkernl.jit.functions import clamp, exp, is_finite, log, rough_rsqrt, s
 from streamkernl.jit.lanes import anywhere, each, lanes, largest, total
 from streamkernl.jit.noise import next_key, white_noise
 from streamkernl.jit.processor import flush_denormals, restore_denormals
-from streamkernl.jit.products import add_outer, copy, multiply, multiply_transposed
+from streamkernl.jit.products import (
+    add_outer,
+    copy,
+    multiply,
+    multiply_steadily,
+    multiply_transposed,
+    multiply_transposed_steadily,
+)
 from streamkernl.jit.records import (
     Cube,
     IndexMatrix,
@@ -35,6 +42,7 @@ __all__ = [
     "Cube", "Entry", "IndexMatrix", "Indices", "Matrix", "Panels", "Real", "Record", "Scratch", "Setting",
     "Size", "Vector", "Weights", "add_outer", "anywhere", "call", "clamp", "copy", "each", "entry", "exp",
     "flattened", "flush_denormals", "hook", "is_finite", "kernel", "lanes", "largest", "log", "multiply",
-    "multiply_transposed", "next_key", "restore_denormals", "rough_rsqrt", "sigmoid", "sqrt", "subroutine",
+    "multiply_steadily", "multiply_transposed", "multiply_transposed_steadily",
+    "next_key", "restore_denormals", "rough_rsqrt", "sigmoid", "sqrt", "subroutine",
     "tanh", "total", "where", "white_noise", "zeros",
 ]  # fmt: skip

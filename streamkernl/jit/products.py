@@ -5,6 +5,7 @@ A processor runs `tiles` instead, which keeps many sums in registers. `m` counts
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from streamkernl.jit import tiles
@@ -48,6 +49,17 @@ def multiply_transposed(out: Any, weights: Any, left: Any, add: Any, backwards: 
                 for j in range(rows):
                     product += left[m, b, j] * weights[b, j, k]
             out[m, k] = product
+
+
+@_on_processor(partial(tiles.multiply, steady=True))
+def multiply_steadily(out: Any, weights: Any, right: Any, add: Any, backwards: Any) -> None:
+    """`multiply`, with bits that do not depend on how many rows come together. A lone row is a little slower."""
+    multiply(out, weights, right, add, backwards)
+
+
+@_on_processor(partial(tiles.multiply_transposed, steady=True))
+def multiply_transposed_steadily(out: Any, weights: Any, left: Any, add: Any, backwards: Any) -> None:
+    multiply_transposed(out, weights, left, add, backwards)
 
 
 @_on_processor(tiles.add_outer)

@@ -18,7 +18,8 @@ from streamkernl.jit.primitives import I32, I64, Meaning, call_llvm, constant, s
 from streamkernl.jit.storage import WIDTH
 from streamkernl.jit.views import Parts, View, load, store
 
-CHAINS = 8  # independent sums that keep two fused multiply-add units busy
+BUSY = 8  # independent sums that keep two fused multiply-add units busy
+CHAINS = 4  # the most parts that a lone row's sum is split into, to have that many
 DEPTH = 96  # terms of an outer product a pass, so that a tile's operands stay in the nearest cache
 
 
@@ -38,8 +39,8 @@ class Grid(NamedTuple):
 class Product:
     """Writes the code for out[r, c] = sum over t of left[r, t] * right[c, t]."""
 
-    def __init__(self, builder: Any, pack: Pack, arguments: list[Any]) -> None:
-        self.builder, self.pack = builder, pack
+    def __init__(self, builder: Any, pack: Pack, arguments: list[Any], chains: int) -> None:
+        self.builder, self.pack, self.chains = builder, pack, chains
         self.out, self.left, self.right = (Grid(*arguments[k : k + 3]) for k in (0, 3, 6))
         self.rows, self.columns, self.terms, self.add, self.backwards = arguments[9:]
         self.budget = max(1, processor.register_bytes() // (2 * WIDTH * pack.bits // 8))
@@ -59,7 +60,7 @@ class Product:
     def sums(self, row: Any, column: Any, height: int, width: int, spread: bool) -> list[list[Any]]:
         """One tile's packs of sums. With `spread`, each item of `left` is a scalar for all lanes."""
         builder, vector = self.builder, self.pack.llvm
-        chains = max(1, min(min(CHAINS, self.budget) // (height * width), 4))
+        chains = max(1, min(min(BUSY, self.budget) // (height * width), self.chains))
         slots = [
             [
                 [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in range(chains)]
@@ -110,7 +111,8 @@ class Product:
             self.put([corner.moved(builder, r, c).data for r, c in places], [sums[r][c] for r, c in places])
 
         def strip(column: Any, width: int) -> None:
-            heights = sorted({min(4, max(1, self.budget // width)), 1}, reverse=True)
+            tallest = min(4 if width > 1 else 8, max(1, self.budget // width))
+            heights = sorted({tallest, min(tallest, 4), 1}, reverse=True)
             self.cover(self.rows, heights, lambda row, height: tile(row, column, height, width))
 
         widest = 4 if self.budget >= 16 else min(2, self.budget)
@@ -146,21 +148,23 @@ class Product:
         return packs[0]
 
 
-def _run(context: Any, builder: Any, view: View, form: str, grids: Any, counts: Any, flags: Any) -> None:
+def _run(context: Any, builder: Any, view: View, form: str, grids: Any, counts: Any, flags: Any, steady: bool) -> None:
     """A single row is what a stream waits on, so it has a routine of its own, which callers may inline."""
     pack = Pack(view.item.bits, WIDTH)
 
     def call(rows: Any) -> None:
+        single = isinstance(rows, ir.Constant)
+        chains = CHAINS if single and not steady else 1
         values = [*(value for grid in grids for value in grid), rows, *counts[1:], *flags]
 
         def write(inner: Any, parameters: list[Any]) -> None:
             # Strides that are constant here stay constant there, and so out of the inner loops' registers.
             known = [v if isinstance(v, ir.Constant) else p for v, p in zip(values, parameters, strict=True)]
-            getattr(Product(inner, pack, known), form)()
+            getattr(Product(inner, pack, known, chains), form)()
 
         shape = "_".join(str(value.constant) if isinstance(value, ir.Constant) else "x" for value in values)
-        name, kinds = f"streamkernl_{form}{pack.bits}_{shape}", [value.type for value in values]
-        builder.call(define_once(context, builder, name, kinds, write, isinstance(rows, ir.Constant)), values)
+        name, kinds = f"streamkernl_{form}{pack.bits}_{chains}_{shape}", [value.type for value in values]
+        builder.call(define_once(context, builder, name, kinds, write, single), values)
 
     if isinstance(flags[0], ir.Constant):  # an outer product, whose rows are the weights' columns
         return call(counts[0])
@@ -186,7 +190,7 @@ def _flags(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
     return [builder.or_(flag, flag) for flag in flags]
 
 
-def multiply(*kinds: Any) -> Meaning:
+def multiply(*kinds: Any, steady: bool = False) -> Meaning:
     def emit(context: Any, builder: Any, *values: Any) -> None:
         out, weights, right = (Parts.of(builder, value) for value in values[:3])
         grids = (
@@ -195,12 +199,14 @@ def multiply(*kinds: Any) -> Meaning:
             Grid(weights.data, _panel_stride(builder, weights), I64(WIDTH)),
         )
         counts = right.shape[0], _pack_count(builder, weights), weights.shape[2]
-        _run(context, builder, kinds[0], "spread", grids, counts, _flags(context, builder, kinds[3:], values[3:]))
+        _run(
+            context, builder, kinds[0], "spread", grids, counts, _flags(context, builder, kinds[3:], values[3:]), steady
+        )
 
     return types.none, emit
 
 
-def multiply_transposed(*kinds: Any) -> Meaning:
+def multiply_transposed(*kinds: Any, steady: bool = False) -> Meaning:
     def emit(context: Any, builder: Any, *values: Any) -> None:
         out, weights, left = (Parts.of(builder, value) for value in values[:3])
         grids = (
@@ -209,7 +215,7 @@ def multiply_transposed(*kinds: Any) -> Meaning:
             Grid(weights.data, I64(WIDTH), _panel_stride(builder, weights)),
         )
         counts = left.shape[0], weights.shape[2], _pack_count(builder, weights)
-        _run(context, builder, kinds[0], "dots", grids, counts, _flags(context, builder, kinds[3:], values[3:]))
+        _run(context, builder, kinds[0], "dots", grids, counts, _flags(context, builder, kinds[3:], values[3:]), steady)
 
     return types.none, emit
 
@@ -224,7 +230,7 @@ def add_outer(*kinds: Any) -> Meaning:
                 Grid(left.data, I64(WIDTH), left.strides[0]).moved(builder, 0, first),
             )
             counts = out.shape[2], _pack_count(builder, out), count
-            _run(context, builder, kinds[0], "spread", grids, counts, (cgutils.true_bit, cgutils.false_bit))
+            _run(context, builder, kinds[0], "spread", grids, counts, (cgutils.true_bit, cgutils.false_bit), True)
 
     return types.none, emit
 

@@ -6,7 +6,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamkernl.cells import Cell
-from streamkernl.jit import Cube, Indices, Matrix, Record, Scratch, Size, copy, each, kernel, lanes, multiply, zeros
+from streamkernl.jit import (
+    Cube,
+    Indices,
+    Matrix,
+    Record,
+    Scratch,
+    Size,
+    copy,
+    each,
+    kernel,
+    lanes,
+    multiply,
+    multiply_steadily,
+    zeros,
+)
 from streamkernl.network.parameter import Parameter
 from streamkernl.network.tape import Tape, activate
 
@@ -25,7 +39,9 @@ class Layer(Record):
     blame: Scratch[Cube]  # [episode, variable, unit]: its derivative by the state, on the way back
     credit: Scratch[Cube]  # [slot, gate, unit]: its derivative by each weighted sum
 
-    def __init__(self, real: DTypeLike, cell: Cell, inputs: int, symbols: bool, slots: int, episodes: int) -> None:
+    def __init__(
+        self, real: DTypeLike, cell: Cell, inputs: int, symbols: bool, slots: int, episodes: int, span: int
+    ) -> None:
         gates, units, columns = len(cell.gates), cell.units, cell.units + 1 + inputs
         spans = [(0 if gate.sees_state else units, columns if gate.sees_input else units + 1) for gate in cell.gates]
         super().__init__(
@@ -34,7 +50,7 @@ class Layer(Record):
             takes_symbols=symbols,
             drives=np.array([cell.variables.index(gate.drives) for gate in cell.gates], np.int64),
             weights=Parameter(real, (gates, units, columns), spans, bias_column=units),
-            tape=Tape(real, cell, slots, episodes),
+            tape=Tape(real, cell, slots, episodes * span),
             seen=zeros(real, slots, columns),
             symbol=np.full(slots, units + 1, np.int64),
             ahead=zeros(real, 1, gates, units),
@@ -78,21 +94,34 @@ def admit_symbol(layer: Layer, slot: int) -> None:
 
 
 @kernel
-def advance_layer(layer: Layer, before: int, slot: int, episodes: int, primed: Any) -> None:
-    """net = W [h, 1, x], and then the cell."""
-    tape, weights, units = layer.tape, layer.weights.value, layer.units
-    for e in range(episodes):
-        copy(layer.seen[slot + e, :units], tape.state[before + e, 0])
+def advance_layer(layer: Layer, before: int, slot: int, ticks: int, episodes: int, primed: Any) -> None:
+    """net = W [h, 1, x], and then the cell, for some ticks over which the weights stand still."""
+    tape, recurrent = layer.tape, layer.weights.value[:, :, : layer.units]
+    add_inputs(layer, slot, ticks * episodes, primed)
+    for tick in range(ticks):
+        row = tick * episodes
+        h = tape.state[before : before + episodes, 0]
+        if not primed:
+            multiply(tape.net[row:], recurrent, h, True, (slot + tick) & 1)
+        for e in range(episodes):
+            copy(layer.seen[slot + row + e, : layer.units], h[e])
+        activate(tape, row, before, slot + row, episodes)
+        before = slot + row
+
+
+@kernel
+def add_inputs(layer: Layer, slot: int, rows: int, primed: Any) -> None:
+    """Start `net` with the part that waits on no earlier tick, so that all rows share each load of its weights."""
+    net, weights, units = layer.tape.net, layer.weights.value, layer.units
     if primed:
         for gate in range(len(layer.drives)):
             for j in lanes(units):
-                tape.net[0, gate, j] = layer.ahead[0, gate, j]
-    first = units + 1 if primed else 0
+                net[0, gate, j] = layer.ahead[0, gate, j]
+    first = units + 1 if primed else units
     stop = units + 1 if layer.takes_symbols else weights.shape[2]
-    multiply(tape.net, weights[:, :, first:stop], layer.seen[slot : slot + episodes, first:stop], primed, slot & 1)
+    multiply_steadily(net, weights[:, :, first:stop], layer.seen[slot : slot + rows, first:stop], primed, slot & 1)
     if layer.takes_symbols:
-        for e in range(episodes):
+        for row in range(rows):
             for gate in range(len(layer.drives)):
                 for j in lanes(units):
-                    tape.net[e, gate, j] += weights[gate, j, layer.symbol[slot + e]]
-    activate(tape, before, slot, episodes)
+                    net[row, gate, j] += weights[gate, j, layer.symbol[slot + row]]

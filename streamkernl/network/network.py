@@ -26,6 +26,7 @@ class Network(Record):
     readout: Readout
     descent: Descent
     depth: Size
+    span: Size  # the most ticks that one `forward` can take
     latest: int  # the slot of the stream's present state
 
     def __init__(
@@ -38,19 +39,22 @@ class Network(Record):
         loss: str,
         optimizer: Optimizer,
         depth: int,
+        span: int,
         episodes: int | None,
     ) -> None:
         side_by_side, layers = episodes or 1, []
         for cell in cells:
-            layers.append(Layer(real, cell, inputs, symbols, (depth + 1) * side_by_side, side_by_side))
+            layers.append(Layer(real, cell, inputs, symbols, (depth + 1) * side_by_side, side_by_side, span))
             inputs, symbols = cell.units, False
         for below, layer in pairwise(layers):
             layer.weights.reads(below.units, slice(layer.units + 1, None))
-        readout = Readout(real, inputs, outputs, loss, episodes or depth + 1, side_by_side)
+        readout = Readout(real, inputs, outputs, loss, episodes or depth + 1, side_by_side * span)
         descent = start_descent(
             optimizer, [*(layer.weights for layer in layers), readout.weights, readout.bias], outputs
         )
-        super().__init__(real, layers=layers, readout=readout, descent=descent, depth=depth, latest=depth - 1)
+        super().__init__(
+            real, layers=layers, readout=readout, descent=descent, depth=depth, span=span, latest=depth - 1
+        )
 
     def initialise(self, rng: np.random.Generator) -> None:
         for part in (*self.layers, self.readout):
@@ -83,11 +87,11 @@ def top_layer(network: Network) -> Any:
 
 
 @kernel
-def forward(network: Network, before: int, slot: int, episodes: int) -> None:
-    """One tick of every layer, once the first has been presented with its input."""
+def forward(network: Network, before: int, slot: int, ticks: int, episodes: int) -> None:
+    """Some ticks of one layer after another, once the first has been presented with its inputs."""
     for index in range(len(network.layers)):
         layer = network.layers[index]
         if index:
-            for e in range(episodes):
-                present(layer, slot + e, network.layers[index - 1].tape.state[slot + e, 0])
-        advance_layer(layer, before, slot, episodes, layer.primed != 0 and before == network.latest)
+            for filled in range(slot, slot + ticks * episodes):
+                present(layer, filled, network.layers[index - 1].tape.state[filled, 0])
+        advance_layer(layer, before, slot, ticks, episodes, layer.primed != 0 and before == network.latest)

@@ -12,12 +12,13 @@ from streamkernl.jit import (
     Record,
     Scratch,
     Size,
+    Vector,
     add_outer,
     anywhere,
     kernel,
     lanes,
     multiply,
-    multiply_transposed,
+    multiply_transposed_steadily,
     zeros,
 )
 from streamkernl.network.layer import Layer
@@ -29,19 +30,21 @@ class Readout(Record):
     loss: Size
     weights: Parameter  # [1, unit, output]: lanes run over units, since outputs are often few
     bias: Parameter  # [1, output, 1]
-    sums: Scratch[Matrix]  # [episode, output]
-    prediction: Scratch[Matrix]  # [episode, output]
+    products: Scratch[Matrix]  # [row, output]: the weights times h, for the slots that were just filled
+    sums: Scratch[Vector]  # one such row, with the bias
+    prediction: Scratch[Vector]
     error: Cube  # [row, 1, output]: the loss's derivative by the sums, for each tick that awaits an update
 
-    def __init__(self, real: DTypeLike, units: int, outputs: int, loss: str, rows: int, episodes: int) -> None:
+    def __init__(self, real: DTypeLike, units: int, outputs: int, loss: str, errors: int, rows: int) -> None:
         super().__init__(
             real,
             loss=LOSSES[loss],
             weights=Parameter(real, (1, units, outputs)),
             bias=Parameter(real, (1, outputs, 1), bias_column=0),
-            sums=zeros(real, episodes, outputs),
-            prediction=zeros(real, episodes, outputs),
-            error=zeros(real, rows, 1, outputs),
+            products=zeros(real, rows, outputs),
+            sums=zeros(real, outputs),
+            prediction=zeros(real, outputs),
+            error=zeros(real, errors, 1, outputs),
         )
         self.weights.reads(units, slice(None))
 
@@ -50,15 +53,19 @@ class Readout(Record):
 
 
 @kernel
-def read_out(readout: Readout, top: Layer, slot: int, episodes: int) -> Any:
-    """Predict from these slots. Returns whether all was finite."""
-    sums, poison = readout.sums, 0.0
-    multiply_transposed(sums, readout.weights.value, top.tape.state[slot : slot + episodes], False, slot & 1)
-    for e in range(episodes):
-        for j in lanes(sums.shape[1]):
-            sums[e, j] += readout.bias.value[0, j, 0]
-            poison += 0 * sums[e, j]
-        link(readout.loss, sums[e], readout.prediction[e])
+def read_out(readout: Readout, top: Layer, slot: int, rows: int) -> None:
+    h = top.tape.state[slot : slot + rows]
+    multiply_transposed_steadily(readout.products, readout.weights.value, h, False, slot & 1)
+
+
+@kernel
+def predict_row(readout: Readout, row: int) -> Any:
+    """Fill `sums` and `prediction` from one row that was read out. Returns whether they are finite."""
+    poison = 0.0
+    for j in lanes(len(readout.sums)):
+        readout.sums[j] = readout.products[row, j] + readout.bias.value[0, j, 0]
+        poison += 0 * readout.sums[j]
+    link(readout.loss, readout.sums, readout.prediction)
     return not anywhere(poison != 0)
 
 

@@ -26,18 +26,18 @@ class Tape(Record):
     routine: Size  # the address of the cell's compiled step
     kind: Size  # its index in BUILT_IN_STEPS, or -1
     units: Size
-    net: Scratch[Cube]  # [episode, gate, unit]
+    net: Scratch[Cube]  # [row, gate, unit]: the weighted sums of the slots that are being filled
     state: Cube  # [slot, variable, unit], after the slot's tick
     slope: Cube  # [slot, gate, unit]
     carry: Cube  # [slot, variable, unit]; a rule may replace it with the decay of its traces
     exposure: Cube  # [slot, variable, unit]
 
-    def __init__(self, real: DTypeLike, cell: Cell, slots: int, episodes: int) -> None:
+    def __init__(self, real: DTypeLike, cell: Cell, slots: int, rows: int) -> None:
         gates, variables, units = len(cell.gates), len(cell.variables), cell.units
         super().__init__(
             real,
             units=units,
-            net=zeros(real, episodes, gates, units),
+            net=zeros(real, rows, gates, units),
             state=zeros(real, slots, variables, units),
             slope=zeros(real, slots, gates, units),
             carry=zeros(real, slots, variables, units),
@@ -48,7 +48,7 @@ class Tape(Record):
         _check_step(self.cell_step, gates, variables)
 
     def link(self) -> None:
-        self.routine = entry(activation(self.cell_step), self, int, int, int, variant=self.cell_step).address
+        self.routine = entry(activation(self.cell_step), self, int, int, int, int, variant=self.cell_step).address
 
 
 @cache
@@ -65,10 +65,10 @@ def activation(step: Step) -> Callable[..., int]:
     kernel(step)
 
     @kernel
-    def run_cell(tape: Tape, before: int, slot: int, episodes: int) -> int:
+    def run_cell(tape: Tape, row: int, before: int, slot: int, episodes: int) -> int:
         for e in range(episodes):
             for j in lanes(tape.units):
-                state, slopes, carries, exposures = step(tape.net[e, :, j], tape.state[before + e, :, j])
+                state, slopes, carries, exposures = step(tape.net[row + e, :, j], tape.state[before + e, :, j])
                 tape.state[slot + e, :, j] = state
                 tape.state[slot + e, 0, j] = where(j < tape.units, state[0], 0.0)  # the padding stays silent
                 tape.slope[slot + e, :, j] = slopes
@@ -79,8 +79,8 @@ def activation(step: Step) -> Callable[..., int]:
     return run_cell
 
 
-def _by_address(tape: Tape, before: int, slot: int, episodes: int) -> None:
-    call(tape.routine, tape, before, slot, episodes)
+def _by_address(tape: Tape, row: int, before: int, slot: int, episodes: int) -> None:
+    call(tape.routine, tape, row, before, slot, episodes)
 
 
 def _by_kind(kind: int) -> Callable[..., None]:
@@ -88,16 +88,16 @@ def _by_kind(kind: int) -> Callable[..., None]:
     this = activation(BUILT_IN_STEPS[kind])
     later = kernel(_by_kind(kind + 1)) if BUILT_IN_STEPS[kind + 1 :] else this
 
-    def choose(tape: Tape, before: int, slot: int, episodes: int) -> None:
+    def choose(tape: Tape, row: int, before: int, slot: int, episodes: int) -> None:
         if tape.kind == kind:
-            this(tape, before, slot, episodes)
+            this(tape, row, before, slot, episodes)
         else:
-            later(tape, before, slot, episodes)
+            later(tape, row, before, slot, episodes)
 
     return choose
 
 
 @by_device(on_processor=_by_address, on_gpu=_by_kind(0))
-def activate(tape: Any, before: int, slot: int, episodes: int) -> None:
-    """Fill the slots from `slot` on, given `net` and the states from `before` on."""
-    activation(tape.cell_step)(tape, before, slot, episodes)
+def activate(tape: Any, row: int, before: int, slot: int, episodes: int) -> None:
+    """Fill the slots from `slot` on, given `net` from `row` on and the states from `before` on."""
+    activation(tape.cell_step)(tape, row, before, slot, episodes)

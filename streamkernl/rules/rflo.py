@@ -29,7 +29,7 @@ class RFLO(Rule):
         check_number("time_scale", self.time_scale, 1)
 
     def start(self, network: Network, optimizer: Optimizer) -> RuleState:
-        real, outputs, decay = network.real, network.readout.sums.shape[1], 1 - 1 / self.time_scale
+        real, outputs, decay = network.real, len(network.readout.sums), 1 - 1 / self.time_scale
         feedbacks = [Parameter(real, (1, layer.units, outputs)) for layer in network.layers]
         return Traces(network, [RandomFeedback(real, decay=decay, feedback=feedback) for feedback in feedbacks])
 

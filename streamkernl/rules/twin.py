@@ -30,7 +30,7 @@ class Twin(Record):
             sigma=sigma,
             tape=Tape(real, layer.cell, episodes, episodes),
             gap=zeros(real, episodes, 1, layer.units),
-            response=zeros(real, *layer.tape.net.shape),
+            response=zeros(real, episodes, *layer.tape.net.shape[1:]),
             omega=zeros(real, *layer.blame.shape),
             lagged=zeros(real, *layer.blame.shape),
         )
@@ -50,7 +50,7 @@ def advance_twin(twin: Twin, layer: Layer, slot: int, episodes: int, key: int, h
         for gate in range(len(layer.drives)):
             for j in lanes(units):
                 tape.net[e, gate, j] = layer.tape.net[e, gate, j] + twin.response[e, gate, j]
-    activate(tape, 0, 0, episodes)
+    activate(tape, 0, 0, 0, episodes)
     variables = tape.state.shape[1]
     for e in range(episodes):
         for variable in range(variables):

@@ -17,7 +17,7 @@ with event.install_recorder("numba:compile") as compiles:
     for real in sys.argv[1:]:
         tape = Tape(real, sk.RNN(3), 1, 1)
         tape.net[:] = 0.5
-        entry(activation(tape.cell_step), tape, int, int, int, variant=tape.cell_step).call(tape.address, 0, 0, 1)
+        entry(activation(tape.cell_step), tape, *[int] * 4, variant=tape.cell_step).call(tape.address, 0, 0, 0, 1)
         print(f"{tape.state[0, 0, 0]:.3f}", end=" ")
 print("compiled" if compiles.buffer else "loaded", end="")
 """
