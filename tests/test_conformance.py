@@ -150,6 +150,6 @@ def test_the_seed_fixes_everything(make):
 def test_it_learns(make, request):
     if "relu-rflo" in request.node.name:
         pytest.skip("random feedback cannot see unbounded units grow, so RFLO needs a bounded cell")
-    inputs = rows(6000)[0]
+    inputs = rows(20_000)[0]
     losses = make().run(inputs, np.tanh(inputs[:, :2]) / 2).losses
     assert losses[-500:].mean() < 0.05  # a constant guess has 0.1

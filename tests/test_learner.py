@@ -39,6 +39,17 @@ def test_rows_of_any_real_type(x):
     assert make().run([x], [x[:2]]).losses[0] == expected.loss
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("units", "inputs", "outputs", "window"), [(9, 50, 1, 16), (70, 37, 19, 41), (48, 1, 5, 7)])
+def test_products_over_many_ticks_keep_the_bits_of_single_ones(units, inputs, outputs, window, dtype):
+    X, Y = rows(100, inputs, outputs)
+    stepped, bulk = (
+        sk.OnlineLearner([sk.GRU(units), sk.RNN(units)], inputs, outputs, rule=sk.TracedBPTT(window), dtype=dtype)
+        for _ in range(2)
+    )
+    assert_array_equal([stepped.step(x, y).prediction for x, y in zip(X, Y, strict=True)], bulk.run(X, Y).predictions)
+
+
 def test_tables_of_any_layout():
     X, Y = rows(40)
     expected = make().run(X, Y).predictions
