@@ -204,6 +204,32 @@ def test_a_refusal_is_one_message_and_harms_no_file(arguments, message, tmp_path
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_a_file_with_skipped_rows_is_recognised_again(tmp_path):
+    lines = readings().to_csv(index=False).encode().splitlines(keepends=True)
+    lines[3] = b"2024-01-01 02:00:00,cut short\n"
+    arguments = ["forecast", "-", "--target", "value", "--skip-bad-cells", "--checkpoint", tmp_path / "saved"]
+    results = [run(*arguments, stdin=b"".join(lines[:stop])) for stop in (101, 301)]
+    assert [(result.status, len(result.rows)) for result in results] == [(0, 100), (0, 200)]
+
+
+@given(stops=st.lists(st.integers(1, 300), min_size=2, max_size=5), timed=st.booleans())
+def test_any_run_of_prefixes_learns_each_row_once(stops, timed, tmp_path_factory):
+    folder, frame = tmp_path_factory.mktemp("ledger"), readings()[["when", "value"][not timed :]]
+    answered = []
+    for stop in stops:
+        frame[:stop].to_csv(folder / "data", index=False)
+        answered += run("forecast", folder / "data", "--checkpoint", folder / "saved").rows
+    assert answered == piped("forecast", frame[: max(stops)]).rows
+
+
+@pytest.mark.parametrize("command", ["forecast", "learn"])
+def test_a_plot_can_be_drawn_with_nothing_to_show(command, tmp_path):
+    options = ["--plot", tmp_path / "plot.png", "--checkpoint", tmp_path / "saved"]
+    for _ in range(2):
+        assert piped(command, readings(20).assign(value=np.nan), *options).status == 0
+        (tmp_path / "plot.png").unlink()
+
+
 def test_a_file_that_runs_backwards_is_refused():
     assert "put the oldest first" in piped("forecast", readings()[::-1]).err
 

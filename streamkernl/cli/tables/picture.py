@@ -45,7 +45,7 @@ class Picture:
             lower, upper = bounds or (None, None)
             plots.predictions(actual, predicted, lower, upper, axes[0], start=first)
         if self._errors.length:
-            curves = {"StreamKeRNL": self._errors, "repeating the last value": self._baseline}
+            curves = {"repeating the last value": self._baseline, "predicted": self._errors}
             plots.learning_curves(curves, axes[-1], log=False)
         axes[-1].set(ylabel="share of mistakes" if self._recent is None else "mean absolute error", ylim=(0, None))
         figure.savefig(self._path, dpi=120)
