@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint gpu-check clean
 
 demo: $(VENV)/has-core
 	$(BIN)/streamkernl demo
@@ -14,6 +14,11 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+gpu-check: $(VENV)/has-test $(VENV)/has-cuda
+	$(BIN)/python -m pip install --quiet 'jax[cuda12]'
+	$(BIN)/pytest -q tests/cuda/checks.py
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python perf/fleet.py --cuda
 
 clean:
 	rm -rf $(VENV)
