@@ -1,9 +1,7 @@
 """From the text of a cell to a number, a category or a missing value."""
 
-import contextlib
 import math
 import re
-import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
@@ -15,7 +13,6 @@ from streamkernl.limits import LARGEST_VALUE
 MISSING_TEXT = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "\\n", "?"})
 # These are fair names for a category, so they mean "missing" only among numbers.
 MISSING_NUMBER = MISSING_TEXT | {"none", "nil", "missing", "n.a.", "-", "--", "\u2013", "\u2014", ".", ".."}
-ADVICE = "give --decimal , if the file has decimal commas, or --decimal . if it has decimal points"
 
 _GROUP_MARKS = {".": ",' \u00a0\u202f", ",": ".' \u00a0\u202f"}
 _NUMBER = {
@@ -79,14 +76,12 @@ def moment(cell: str) -> float | None:
 class Numbers:
     """Reads the numbers of one file, whose decimal mark is given or else shown by the first clear number.
 
-    Until then `1,234` is refused as ambiguous. With `doubt_points`, so is `1.234` in a column that also has
-    whole numbers. In any other column the doubt is only about the unit, so it is read as written, with a notice.
+    Until then `1,234` is refused as ambiguous, and so is `1.234` if `doubt_points` is set.
     """
 
     def __init__(self, mark: str | None, doubt_points: bool) -> None:
         self.mark = mark
         self._doubt_points = doubt_points
-        self._has_points: dict[int, bool] = {}  # by column, while points are in doubt
 
     def settle(self, cells: Iterable[str]) -> None:
         if self.mark is not None:
@@ -95,45 +90,45 @@ class Numbers:
             if "." in cell or "," in cell:
                 fitting = [mark for mark in ".," if _read(cell, mark) is not None]
                 if len(fitting) == 1:
-                    self.mark = "." if any(self._has_points.values()) else fitting[0]
+                    self.mark = fitting[0]
                     return
 
-    def column(self, column: int, cells: Sequence[str], on_bad: Callable[[BadCell], None]) -> np.ndarray:
+    def column(self, cells: Sequence[str], on_bad: Callable[[BadCell], None]) -> np.ndarray:
         """The cells' values, with NaN where one is missing, or where `on_bad` lets a bad one pass."""
-        joined, is_in_doubt = "".join(cells), self.mark is None and self._doubt_points
-        if is_in_doubt:
-            suits_python = "." not in joined and self._has_points.get(column) is False
-        else:
-            suits_python = "." not in joined or self.mark != ","
-        if suits_python and "_" not in joined:
-            with contextlib.suppress(ValueError):
+        joined = "".join(cells)
+        if "_" not in joined and ("." not in joined or self._trusts_points()):
+            try:
                 values = np.fromiter(map(float, cells), float, len(cells))
                 if not (np.abs(values) > LARGEST_VALUE).any():
                     return values
+            except ValueError:
+                pass
         values = np.full(len(cells), math.nan)
         for index, cell in enumerate(cells):
             try:
-                values[index] = self._value(column, cell)
+                values[index] = self._value(cell)
             except ValueError as reason:
                 on_bad(BadCell(index, f"{cell.strip()[:40]!r} {reason}"))
         return values
 
-    def _value(self, column: int, cell: str) -> float:
+    def _trusts_points(self) -> bool:
+        return self.mark == "." or (self.mark is None and not self._doubt_points)
+
+    def _value(self, cell: str) -> float:
         value = _read(cell, self.mark or ".")
         if value is None:
             if is_missing(cell):
                 return math.nan
             if is_number(cell):
-                raise ValueError(f"does not fit the decimal mark {self.mark!r} of the other numbers: {ADVICE}")
+                raise ValueError(
+                    f"does not fit the decimal mark {self.mark!r}; write decimal commas or decimal points "
+                    "throughout, and say which with --decimal"
+                )
             raise ValueError("is not a number")
-        if self.mark is None and ("," in cell or (self._doubt_points and not self._is_consistent(column, cell))):
-            raise ValueError(f"is ambiguous: {ADVICE}")
+        if self.mark is None and ("," in cell or ("." in cell and self._doubt_points)):
+            raise ValueError(
+                "is ambiguous: give --decimal , if the file has decimal commas, or --decimal . if it has decimal points"
+            )
         if abs(value) > LARGEST_VALUE:
             raise ValueError(f"is beyond the limit of {LARGEST_VALUE:g}")
         return value
-
-    def _is_consistent(self, column: int, cell: str) -> bool:
-        if "." in cell and column not in self._has_points and not any(self._has_points.values()):
-            notice = f"The point in {cell.strip()} is read as a decimal point. If it groups thousands, give --decimal ,"
-            print(notice, file=sys.stderr)
-        return self._has_points.setdefault(column, "." in cell) == ("." in cell)

@@ -119,7 +119,7 @@ class Table:
             return cells.categories(column)
         place = f", column {index + 1}" + (f" ({self.names[index][:40]})" if self.layout.header else "")
         hint = ". If the column holds categories, name it in --categorical" if index in self._voted else ""
-        return self._numbers.column(index, column, lambda bad: self._report(rows, bad.index, f"{place}: {bad}{hint}"))
+        return self._numbers.column(column, lambda bad: self._report(rows, bad.index, f"{place}: {bad}{hint}"))
 
     def _classify(self, index: int, column: list[str]) -> None:
         """The first values vote, so that a stray word among numbers is reported and not learned."""

@@ -86,8 +86,7 @@ def test_missing_values(cell, shape):
         ("t,value\n1,1e200\n", "value", "beyond the limit"),
         ("t,value\n1,1_000\n", "value", "'1_000' is not a number"),
         ("t;value\n1;1,234\n", "value", "ambiguous: give --decimal , if the file has decimal commas"),
-        ("t;value\n1;1.234\n2;999\n", "value", "line 3.*ambiguous"),
-        ("t;value\n1;999\n2;1.234\n", "value", "line 3.*ambiguous"),
+        ("t;value\n1;1.234\n", "value", "ambiguous"),
         ("t;value\n1;1.5\n2;1,5\n", "value", "line 3.*decimal commas.*--decimal"),
         ("t,value\n1,1,5\n", "value", "line 2 .* has 3 cells.*decimal commas"),
         ("1,5\n2,5\n", "1", "ambiguous.*--decimal.*--separator"),
@@ -108,13 +107,6 @@ def test_missing_values(cell, shape):
 def test_refusals_name_the_place_and_the_cause(text, target, message):
     with pytest.raises(ValueError, match=message):
         column(text, target)
-
-
-def test_points_that_could_group_thousands_are_read_as_written_with_a_notice(capsys):
-    assert column("t;value\n1;12.345\n2;7.000\n") == [12.345, 7]
-    assert capsys.readouterr().err.count("--decimal ,") == 1
-    with pytest.raises(ValueError, match=r"line 3.*decimal commas"):
-        column("t;value\n1;12.345\n2;7,5\n", piece=1)
 
 
 def test_bad_cells_may_be_read_as_missing(capsys):
