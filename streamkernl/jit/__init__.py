@@ -11,7 +11,7 @@ from streamkernl.jit import record_access  # noqa: F401  (teaches Numba to read 
 from streamkernl.jit.cache import Entry, call, entry
 from streamkernl.jit.compiler import hook, kernel, subroutine
 from streamkernl.jit.functions import clamp, exp, is_finite, log, rough_rsqrt, sigmoid, sqrt, tanh, where
-from streamkernl.jit.lanes import anywhere, each, lanes, largest, total
+from streamkernl.jit.lanes import add_in_turns, anywhere, each, lanes, largest, total
 from streamkernl.jit.noise import next_key, white_noise
 from streamkernl.jit.processor import flush_denormals, restore_denormals
 from streamkernl.jit.products import (
@@ -40,7 +40,8 @@ from streamkernl.jit.views import flattened
 
 __all__ = [
     "Cube", "Entry", "IndexMatrix", "Indices", "Matrix", "Panels", "Real", "Record", "Scratch", "Setting",
-    "Size", "Vector", "Weights", "add_outer", "anywhere", "call", "clamp", "copy", "each", "entry", "exp",
+    "Size", "Vector", "Weights", "add_in_turns", "add_outer",
+    "anywhere", "call", "clamp", "copy", "each", "entry", "exp",
     "flattened", "flush_denormals", "hook", "is_finite", "kernel", "lanes", "largest", "log", "multiply",
     "multiply_steadily", "multiply_transposed", "multiply_transposed_steadily",
     "next_key", "restore_denormals", "rough_rsqrt", "sigmoid", "sqrt", "subroutine",

@@ -10,6 +10,8 @@ from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl, lower_builtin
 from numba.extending import models, register_model
 
+from streamkernl.jit import processor
+from streamkernl.jit.compiler import call_to
 from streamkernl.jit.pack import Expression, Mask, Pack
 from streamkernl.jit.primitives import I32, I64, Meaning, on_gpu, primitive, shuffle, splat
 from streamkernl.jit.storage import WIDTH
@@ -45,6 +47,22 @@ def largest(value: Any) -> Any:
 def anywhere(condition: Any) -> Any:
     """Whether a comparison holds in any lane."""
     return any(team.gather(condition))
+
+
+def add_in_turns(sums: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
+    """Add to one of two sums, so that a long chain of additions need not wait on each. Add the two at the end."""
+    return sums[1] + term, sums[0]
+
+
+def _add_to_first(sums: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
+    return sums[0] + term, sums[1]
+
+
+@primitive(add_in_turns)
+def _add_in_turns(gpu: bool, sums: Any, term: Any) -> Meaning:
+    # A pack of several registers is several chains already, and a second sum would only crowd them.
+    in_one_register = not gpu and processor.has("avx512f") and getattr(term, "bits", 32) == 32
+    return call_to(add_in_turns if in_one_register else _add_to_first, gpu, (sums, term))
 
 
 class Lane(types.Type):

@@ -21,6 +21,7 @@ from streamkernl.jit import (
     Scratch,
     Setting,
     Size,
+    add_in_turns,
     hook,
     kernel,
     lanes,
@@ -217,13 +218,13 @@ def descend(descent: Descent, parameter: Parameter, block: int, j: Any, k: int, 
 @subroutine
 def gradient_energy(parameter: Parameter) -> Any:
     blocks, rows, _ = parameter.value.shape
-    energy, other = 0.0, 0.0  # two sums take turns, so that neither waits for its last term
+    energy = 0.0, 0.0
     for block in range(blocks):
         first, stop = span(parameter, block)
         for j in lanes(rows):
             for k in range(first, stop):
-                energy, other = other + energy_of(parameter.gradient[block, j, k]), energy
-    return total(energy + other)
+                energy = add_in_turns(energy, energy_of(parameter.gradient[block, j, k]))
+    return total(energy[0] + energy[1])
 
 
 @subroutine

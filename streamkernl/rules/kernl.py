@@ -24,6 +24,7 @@ from streamkernl.jit import (
     Cube,
     Scratch,
     Size,
+    add_in_turns,
     add_outer,
     clamp,
     exp,
@@ -246,16 +247,16 @@ def fit_and_blame(fit: Kernel, layer: Layer, norm: Any) -> None:
     stepping = fit.learns_beta != 0 and not descent.diverged
     for variable in range(layer.blame.shape[1]):
         for j in lanes(layer.units):
-            basis, blame, pull = scale * fit.basis[0, variable, j], 0.0, 0.0
+            basis, blame, pull = scale * fit.basis[0, variable, j], (0.0, 0.0), (0.0, 0.0)
             for i in range(layer.units):
                 beta = fit.beta.value[variable, j, i]
-                pull += beta * miss[i]
+                pull = add_in_turns(pull, beta * miss[i])
                 if stepping:
                     beta = descend(descent, fit.beta, variable, j, i, basis * miss[i], False)
-                blame += beta * delta[i]
-            layer.blame[0, variable, j] = blame
+                blame = add_in_turns(blame, beta * delta[i])
+            layer.blame[0, variable, j] = blame[0] + blame[1]
             if fit.learns_gamma and not descent.diverged:
-                gradient = scale * gamma_gradient(fit, layer, 0, 0, variable, j, pull)
+                gradient = scale * gamma_gradient(fit, layer, 0, 0, variable, j, pull[0] + pull[1])
                 log_gamma = descend(descent, fit.log_gamma, variable, j, 0, gradient, True)
                 fit.log_gamma.value[variable, j, 0] = clamp(log_gamma, LOWEST, HIGHEST)
     if descent.diverged:  # the tick's caller looks for a fault in the weights' update, which this blame causes

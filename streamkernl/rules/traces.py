@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from streamkernl.jit import Matrix, Panels, Record, Weights, hook, kernel, lanes, next_key, total, zeros
+from streamkernl.jit import Matrix, Panels, Record, Weights, add_in_turns, hook, kernel, lanes, next_key, total, zeros
 from streamkernl.network.descent import (
     Descent,
     begin_update,
@@ -215,17 +215,16 @@ def pass_over_weights(
         variable, (first, stop) = layer.drives[gate], span(layer.weights, gate)
         for j in lanes(units, backwards):
             row = layer.tape.carry[0, variable, j], layer.tape.slope[0, gate, j], scale * layer.blame[0, variable, j]
-            ahead, response, other_ahead, other_response = 0.0, 0.0, 0.0, 0.0
+            ahead, response = (0.0, 0.0), (0.0, 0.0)
             for k in range(first, units):
                 weight = move(eligibility, layer, descent, learning, gate, j, k, row, False)
-                # Two sums take turns, so that neither waits for its last term.
-                ahead, other_ahead = other_ahead + weight * h[k], ahead
-                response, other_response = other_response + weight * probe(router, k), response
+                ahead = add_in_turns(ahead, weight * h[k])
+                response = add_in_turns(response, weight * probe(router, k))
             bias = move(eligibility, layer, descent, learning, gate, j, units, row, True)
             for k in range(units + 1, stop):
                 move(eligibility, layer, descent, learning, gate, j, k, row, False)
-            layer.ahead[0, gate, j] = ahead + other_ahead + bias
-            keep_response(router, gate, j, response + other_response)
+            layer.ahead[0, gate, j] = ahead[0] + ahead[1] + bias
+            keep_response(router, gate, j, response[0] + response[1])
     layer.primed = 1
 
 
