@@ -3,7 +3,6 @@
 import argparse
 import bz2
 import lzma
-import os
 import pydoc_data.topics
 import statistics
 import time
@@ -11,17 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from ours import print_heading, print_row
+from speed_peers import use_one_core
 
 import streamkernl as sk
 
 WINDOW = 100
 RULES = [sk.TBPTT(16), sk.TBPTT(100), sk.TracedBPTT(16), sk.TBPTT(1), sk.EProp(), sk.KeRNL(), sk.RFLO(), sk.UORO()]
-
-
-def print_row(*cells: object, header: bool = False) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-    if header:
-        print_row(*["---"] * len(cells))
 
 
 def one_pass(text: bytes, seeds: int, **settings: object) -> tuple[str, float]:
@@ -35,7 +30,7 @@ def one_pass(text: bytes, seeds: int, **settings: object) -> tuple[str, float]:
 
 
 def quality(options: argparse.Namespace) -> None:
-    print_row("Text", "Bytes", "TextModel", "bzip2 -9", "xz -9e", "Seconds", header=True)
+    print_heading("Text", "Bytes", "TextModel", "bzip2 -9", "xz -9e", "Seconds")
     for path in options.files:
         text = path.read_bytes()[: options.bytes]
         bits, seconds = one_pass(text, options.seeds)
@@ -46,7 +41,7 @@ def quality(options: argparse.Namespace) -> None:
 
 def rules(options: argparse.Namespace) -> None:
     text = options.file.read_bytes()[: options.bytes]
-    print_row("Rule", "Bits a byte", header=True)
+    print_heading("Rule", "Bits a byte")
     for rule in RULES:
         name = f"{type(rule).__name__}({getattr(rule, 'window', '')})"
         print_row(f"`{name}`", one_pass(text, options.seeds, cell=sk.LSTM(options.units, memory=4), rule=rule)[0])
@@ -79,11 +74,10 @@ def torch_model(kind: str, layers: int, symbols: int) -> Callable[[np.ndarray], 
 
 
 def classic(options: argparse.Namespace) -> None:
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    use_one_core()
     text = "".join(pydoc_data.topics.topics.values()).encode()[: 5 * WINDOW + 1]
     alphabet, codes = np.unique(list(text), return_inverse=True)
-    print_row("Model", "StreamKeRNL, µs a byte", "PyTorch, µs a byte", "Speed-up", header=True)
+    print_heading("Model", "StreamKeRNL, µs a byte", "PyTorch, µs a byte", "Speed-up")
     for kind in ("RNN", "LSTM"):
         for layers in (2, 3):
             ours = sk.TextModel([getattr(sk, kind)(512, memory=4)] * layers, rule=sk.TBPTT(WINDOW))
@@ -96,7 +90,7 @@ def classic(options: argparse.Namespace) -> None:
                 if not np.isfinite(losses).all():
                     raise RuntimeError(f"a loss of {kind} is not finite")
             mine, theirs = seconds[1:].min(axis=0) * 1e6 / (len(text) - 1)  # the first round compiles
-            print_row(f"{kind}, {layers} x 512", f"{mine:.0f}", f"{theirs:.0f}", f"{theirs / mine:.1f}")
+            print_row(f"{kind}, {layers} x 512", mine, theirs, f"**{theirs / mine:.1f}x**")
 
 
 def main() -> None:
