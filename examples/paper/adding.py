@@ -19,7 +19,7 @@ def make_learner(method: str, length: int, seed: int) -> sk.OnlineLearner:
         "literal": (xavier, literal, 1e-3),
         "bptt": (tanh, sk.TBPTT(length), 1e-3),
         "bptt-xavier": (xavier, sk.TBPTT(length), 1e-3),
-        "irnn-kernl": (irnn, sk.KeRNL(), 1e-3),
+        "irnn-kernl": (irnn, sk.KeRNL(), 3e-4),
         "irnn-bptt": (irnn, sk.TBPTT(length), 1e-4),
         "both-fixed": (tanh, sk.KeRNL(learn_beta=False, learn_gamma=False), 1e-3),
         "beta-learned": (tanh, sk.KeRNL(learn_gamma=False), 1e-3),

@@ -48,7 +48,7 @@ def make_learner(method: str, ticks: int, seed: int) -> sk.OnlineLearner:
     irnn = sk.RNN(100, "relu", "identity", memory=ticks)
     literal = sk.KeRNL(literal=True, cost="cosine", optimizer=sk.RMSprop(1e-8))
     cell, rule, optimizer = {
-        "kernl": (irnn, sk.KeRNL(), sk.RMSprop(1e-3, clip=100)),
+        "kernl": (irnn, sk.KeRNL(), sk.RMSprop(3e-4, clip=100)),
         "literal": (irnn, literal, sk.RMSprop(1e-6, clip=100)),
         "bptt": (irnn, sk.TBPTT(ticks), sk.RMSprop(1e-5, clip=100)),
         "lstm": (sk.LSTM(64, memory=ticks), None, None),

@@ -36,8 +36,8 @@ class RNN(Cell):
     - "xavier": all random. This is the default for a `memory` of up to 32.
     - "leaky", the default beyond that: half the units are quick and strongly driven, so they are nonlinear
       features of the present input. The others are leaky averages, over spans of up to `memory` ticks.
-    - "identity": the recurrent weights are the identity and the input weights near zero. With "relu", that is
-      the IRNN of Le, Jaitly and Hinton (2015).
+    - "identity": the recurrent weights are the identity. With "relu", that is the IRNN of Le, Jaitly and
+      Hinton (2015), with random input weights as in the KeRNL paper.
     """
 
     activation: str = "tanh"
@@ -54,6 +54,8 @@ class RNN(Cell):
         return ACTIVATIONS[self.activation]
 
     def initial_spans(self) -> np.ndarray | None:
+        if self.init == "identity":
+            return np.full((1, self.units), np.inf)
         if self.init != "leaky" and (self.init or self.memory <= XAVIER_REACH):
             return None
         quick = self.units // 2
@@ -70,8 +72,6 @@ class RNN(Cell):
         return random * (1 if self.activation == "tanh" else 0.5)
 
     def initial_input(self, rng: np.random.Generator, inputs: int) -> np.ndarray:
-        if self.init == "identity":
-            return rng.normal(0, 1e-3, (1, self.units, inputs))
         if (leak := self._leak()) is not None:
             return leak[..., None] * rng.uniform(-1, 1, (1, self.units, inputs)) * np.sqrt(12 / inputs)
         return super().initial_input(rng, inputs)
@@ -84,4 +84,4 @@ class RNN(Cell):
     def _leak(self) -> np.ndarray | None:
         """The share of its value that each unit loses in a tick. What comes in is scaled to make up for that."""
         spans = self.initial_spans()
-        return None if spans is None else -np.expm1(-1 / spans)
+        return None if spans is None or self.init == "identity" else -np.expm1(-1 / spans)

@@ -64,7 +64,7 @@ class KeRNL(Rule):
     - `noise`: the deviation of the twin's noise.
     - `centre`, `pace`: for a plain RNN in `learn_batch`. The first takes each step about the mean of what the layer
       saw. The second divides it by the layer's slowest time scale, up to the cell's `memory` and the episode's length.
-    - `literal`: the paper's own form, with neither of those, and without the factor dh/dc for an LSTM.
+    - `literal`: the paper's own form. It has neither of those, a random gamma, and no factor dh/dc for an LSTM.
     """
 
     learn_beta: bool = True
@@ -135,7 +135,7 @@ class Kernel(Router):
     def initialise(self, rng: np.random.Generator) -> None:
         variables, units, _ = shape = self.beta.value.shape
         spans = self.cell.initial_spans()
-        if spans is None:
+        if spans is None or self.literal:
             spans = float(self.cell.memory) ** rng.uniform(0, 2, (variables, units))
         self.log_gamma.value[...] = np.clip(-np.log(spans), LOWEST, HIGHEST)[..., None]
         self.beta.value[...] = np.eye(units) if self.first_beta == "identity" else xavier(rng, *shape)

@@ -71,6 +71,14 @@ def test_gamma_starts_at_the_leaky_networks_own_decay():
     assert_allclose([1 / learner.gamma.min(), 1 / learner.gamma.max()], [200, 0.3])
 
 
+def test_an_irnn_starts_at_the_slowest_gamma_and_the_literal_form_at_random():
+    irnn = sk.RNN(50, "relu", "identity", memory=30)
+    assert_allclose(make(irnn).gamma, 1e-4)
+    assert_array_equal(make(irnn).weights["layer0.recurrent"], np.eye(50))
+    exponents = -np.log(make(irnn, literal=True).gamma) / np.log(30)
+    assert 0 < exponents.min() < 0.2 < 1.8 < exponents.max() < 2
+
+
 @pytest.mark.parametrize("units", [1, 2, 17, 100])
 @pytest.mark.parametrize("memory", [1, 33, 1e4])
 def test_the_leaky_start_is_stable_even_when_linear(units, memory):
