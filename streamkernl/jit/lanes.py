@@ -12,6 +12,7 @@ from numba.extending import models, register_model
 
 from streamkernl.jit import processor
 from streamkernl.jit.compiler import call_to
+from streamkernl.jit.functions import where
 from streamkernl.jit.pack import Expression, Mask, Pack
 from streamkernl.jit.primitives import I32, I64, Meaning, on_gpu, primitive, shuffle, splat
 from streamkernl.jit.storage import WIDTH
@@ -55,7 +56,7 @@ def add_in_turns(sums: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
 
 
 def _add_to_first(sums: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
-    return sums[0] + term, sums[1]
+    return sums[0] + term, where(False, term, 0.0)  # a zero of the term's own type
 
 
 @primitive(add_in_turns)
