@@ -11,6 +11,8 @@ import dataclasses
 import time
 
 import numpy as np
+from ours import print_heading, print_row
+from speed_peers import Shape, rows, torch_tbptt
 
 import streamkernl as sk
 from streamkernl import continual, tasks
@@ -65,25 +67,16 @@ TRIALS = {
 }
 
 
-def header(*names):
-    print("| " + " | ".join(names) + " |\n|" + " --- |" * len(names))
-
-
-def row(name, cells):
-    print(f"| {name} | " + " | ".join(cells) + " |", flush=True)
-
-
 def grid(choices, argument, seeds, cell):
-    header("", *TRIALS)
+    print_heading("", *TRIALS)
     for name, choice in choices.items():
         losses = [[trial.loss(seed, cell=cell, **{argument: choice}) for seed in seeds] for trial in TRIALS.values()]
-        row(name, (f"{loss:.3f}" for loss in np.median(losses, axis=1)))
-    row("Floor", (f"{trial.task.floor * trial.unit:.3f}" for trial in TRIALS.values()))
+        print_row(name, *(f"{loss:.3f}" for loss in np.median(losses, axis=1)))
+    print_row("Floor", *(f"{trial.task.floor * trial.unit:.3f}" for trial in TRIALS.values()))
 
 
 def delay_line_beside_pytorch(seeds):
     import torch
-    from speed_peers import Shape, rows, torch_tbptt
 
     shape = Shape("lstm", 32, 4, 1)
     inputs, targets = rows(shape, 65_536)
@@ -97,9 +90,9 @@ def delay_line_beside_pytorch(seeds):
 
 def targets(seeds):
     def spread(name, values):
-        row(name, (f"{value:.3g}" for value in (np.median(values), min(values), max(values))))
+        print_row(name, *(f"{value:.3g}" for value in (np.median(values), min(values), max(values))))
 
-    header("", "Median", "Best", "Worst")
+    print_heading("", "Median", "Best", "Worst")
     ours, theirs = delay_line_beside_pytorch(seeds)
     spread("Delay line, mean loss over 65,536 ticks", ours)
     spread("The same, PyTorch's truncated BPTT with Adam at 1e-3", theirs)
@@ -112,7 +105,7 @@ def targets(seeds):
 
 
 def cost(seeds, cell):
-    header("Rule", "Microseconds a tick", "Kilobytes", "Delay line", "Delay line in 0.1 s")
+    print_heading("Rule", "Microseconds a tick", "Kilobytes", "Delay line", "Delay line in 0.1 s")
     task = tasks.DelayLine(seed=1)
     inputs, targets = task.take(1 << 20)
     for name, rule in {**RULES, "`RTRL()`": sk.RTRL()}.items():
@@ -128,7 +121,7 @@ def cost(seeds, cell):
             same_ticks.append(losses[-6554:].mean())
             same_time.append(longer[ticks * 9 // 10 : ticks].mean())
         figures = 1e6 * min(times), learner.nbytes / 1000, np.median(same_ticks), np.median(same_time)
-        row(name, map(format, figures, (".2f", ",.0f", ".4f", ".4f")))
+        print_row(name, *map(format, figures, (".2f", ",.0f", ".4f", ".4f")))
 
 
 def main():

@@ -8,6 +8,7 @@ that the library lacks edit the weights from outside, once in every 125 updates.
 import argparse
 
 import numpy as np
+from ours import print_heading, print_row
 
 import streamkernl as sk
 from streamkernl import continual, tasks
@@ -88,11 +89,11 @@ def measure(remedy, seed):
 
 
 def remedies(seeds):
-    print("| | First 100 | Again | Ratio | Weight norm | Saturated | Recall, bits | a^n b^n, bits |\n|" + " --- |" * 8)
+    print_heading("", "First 100", "Again", "Ratio", "Weight norm", "Saturated", "Recall, bits", "a^n b^n, bits")
     for name, remedy in REMEDIES.items():
         means = np.mean([measure(remedy, seed) for seed in seeds], axis=0)
         cells = map(format, means, (".3f", ".3f", ".2f", ".0f", ".0%", ".3f", ".3f"))
-        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+        print_row(name, *cells)
 
 
 def treat(seed):
@@ -123,10 +124,10 @@ def treat(seed):
 
 def cause(seeds):
     results = [treat(seed) for seed in seeds]
-    print("| Mended after 900 tasks | Loss on the next 20 |\n| --- | --- |")
+    print_heading("Mended after 900 tasks", "Loss on the next 20")
     for name in results[0]:
         mean, _, high = mean_interval([result[name] for result in results])
-        print(f"| {name} | {mean:.3f} ± {high - mean:.3f} |")
+        print_row(name, f"{mean:.3f} ± {high - mean:.3f}")
 
 
 def main():

@@ -8,6 +8,7 @@ import argparse
 
 import numpy as np
 from numba import njit
+from ours import print_heading, print_row
 
 from streamkernl import tasks
 
@@ -131,13 +132,13 @@ def main():
     parser.add_argument("--ticks", type=int, default=300_000)
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
-    print("| Task |", " | ".join(CHOICES), "|\n|" + " --- |" * (1 + len(CHOICES)))
+    print_heading("Task", *CHOICES)
     for name, case in CASES.items():
         losses = [
             [final_loss(choice, *case, arguments.ticks, seed) for seed in range(arguments.seeds)]
             for choice in range(len(CHOICES))
         ]
-        print(f"| {name} |", " | ".join(f"{loss:.3f}" for loss in np.mean(losses, axis=1)), "|", flush=True)
+        print_row(name, *(f"{loss:.3f}" for loss in np.mean(losses, axis=1)))
 
 
 if __name__ == "__main__":
