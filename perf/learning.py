@@ -18,6 +18,7 @@ import streamkernl as sk
 from streamkernl import continual, tasks
 
 BITS = 1 / np.log(2)
+BUDGET = 0.1  # seconds
 RULES = {
     "`TracedBPTT(16)`": sk.TracedBPTT(),
     "`TBPTT(16)`": sk.TBPTT(),
@@ -88,7 +89,7 @@ def delay_line_beside_pytorch(seeds):
     return ours, theirs
 
 
-def targets(seeds):
+def goals(seeds):
     def spread(name, values):
         print_row(name, *(f"{value:.3g}" for value in (np.median(values), min(values), max(values))))
 
@@ -105,23 +106,26 @@ def targets(seeds):
 
 
 def cost(seeds, cell):
-    print_heading("Rule", "Microseconds a tick", "Kilobytes", "Delay line", "Delay line in 0.1 s")
+    print_heading("Rule", "Microseconds a tick", "Kilobytes", f"Ticks in {BUDGET} s", "Loss by then")
     task = tasks.DelayLine(seed=1)
-    inputs, targets = task.take(1 << 20)
+    inputs, targets = task.take(1 << 22)
     for name, rule in {**RULES, "`RTRL()`": sk.RTRL()}.items():
-        times, same_ticks, same_time = [], [], []
-        for seed in seeds[: 1 if isinstance(rule, sk.RTRL) else 3]:
-            learner = sk.OnlineLearner(cell(32), **task.settings, rule=rule, seed=seed)
-            learner.evaluate(inputs[:1])  # compiles
-            start = time.process_time()
-            losses = learner.run(inputs[:65_536], targets[:65_536]).losses
-            times.append((time.process_time() - start) / len(losses))
-            ticks = int(0.1 / times[-1])
-            longer = np.concatenate([losses, learner.run(inputs[65_536:ticks], targets[65_536:ticks]).losses])
-            same_ticks.append(losses[-6554:].mean())
-            same_time.append(longer[ticks * 9 // 10 : ticks].mean())
-        figures = 1e6 * min(times), learner.nbytes / 1000, np.median(same_ticks), np.median(same_time)
-        print_row(name, *map(format, figures, (".2f", ",.0f", ".4f", ".4f")))
+        learners = [sk.OnlineLearner(cell(32), **task.settings, rule=rule, seed=seed) for seed in seeds]
+        runs = [run_for_a_while(learner, inputs, targets) for learner in learners]
+        seconds, ticks, loss = np.median(runs, axis=0)
+        print_row(
+            name, *map(format, (1e6 * seconds, learners[0].nbytes / 1000, ticks, loss), (".2f", ",.0f", ",.0f", ".4f"))
+        )
+
+
+def run_for_a_while(learner, inputs, targets):
+    """Seconds a tick, the ticks that fit the budget, and the loss over their last tenth."""
+    learner.evaluate(inputs[:1])  # compiles
+    pieces, start = [], time.process_time()
+    while (spent := time.process_time() - start) < BUDGET and learner.t < len(inputs):
+        piece = slice(learner.t, learner.t + max(16, learner.t // 16))
+        pieces.append(learner.run(inputs[piece], targets[piece]).losses)
+    return spent / learner.t, learner.t, np.concatenate(pieces)[learner.t * 9 // 10 :].mean()
 
 
 def main():
@@ -132,7 +136,7 @@ def main():
     arguments = parser.parse_args()
     seeds, cell = range(1, 1 + arguments.seeds), getattr(sk, arguments.cell)
     if arguments.part == "targets":
-        targets(seeds)
+        goals(seeds)
     elif arguments.part == "time":
         cost(seeds, cell)
     else:

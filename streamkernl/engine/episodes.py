@@ -2,11 +2,11 @@
 
 from streamkernl.engine.intake import Feed
 from streamkernl.engine.machine import Machine
-from streamkernl.engine.online import DIVERGED
+from streamkernl.engine.online import DIVERGED, note_tick
 from streamkernl.jit import copy, flush_denormals, next_key, restore_denormals
-from streamkernl.network.descent import Descent, note, update
+from streamkernl.network.descent import Descent, update
 from streamkernl.network.layer import present
-from streamkernl.network.losses import CROSS_ENTROPY, score
+from streamkernl.network.losses import score
 from streamkernl.network.network import forward, top_layer
 from streamkernl.network.readout import predict_row, read_out, readout_gradient
 from streamkernl.rules.rule import sweep, watch
@@ -39,12 +39,13 @@ def add_gradient(machine: Machine, feed: Feed, first: int, episodes: int, key: i
 
 def note_labels(machine: Machine, feed: Feed) -> int:
     """Show the optimizer how well a batch was predicted."""
-    readout = machine.network.readout
+    network, readout = machine.network, machine.network.readout
     for e in range(feed.losses.shape[0]):
         if feed.losses[e, 0] == feed.losses[e, 0]:
             copy(readout.prediction, feed.predictions[e, 0])
             copy(machine.intake.y, feed.targets[e, 0])
-            note(machine.network.descent, readout.prediction, machine.intake.y, readout.loss == CROSS_ENTROPY)
+            present(network.layers[0], network.depth, feed.inputs[e, feed.inputs.shape[1] - 1])
+            note_tick(machine, network.depth)
     return 0
 
 

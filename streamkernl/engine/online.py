@@ -21,6 +21,14 @@ DIVERGED = -1
 
 
 @kernel
+def note_tick(machine: Machine, slot: int) -> None:
+    """Show the optimizer the input in `slot`, the readout's prediction and the target in the intake."""
+    network, readout = machine.network, machine.network.readout
+    seen = network.layers[0].seen[slot]
+    note(network.descent, seen, readout.prediction, machine.intake.y, readout.loss == CROSS_ENTROPY)
+
+
+@kernel
 def complete_tick(machine: Machine, slot: int, loss: Any) -> Any:
     """Make `slot` the present, and let the rule learn. Returns whether all stayed finite."""
     network = machine.network
@@ -29,7 +37,7 @@ def complete_tick(machine: Machine, slot: int, loss: Any) -> Any:
     admit_symbol(network.layers[0], slot)
     network.latest = slot
     if loss == loss:
-        note(network.descent, network.readout.prediction, machine.intake.y, network.readout.loss == CROSS_ENTROPY)
+        note_tick(machine, slot)
     # The key's last bit alternates, for passes that turn round on every tick.
     learn(machine.rule, network, loss == loss, next_key(machine.key, machine.t) & -2 | machine.t & 1)
     if network.descent.diverged:

@@ -29,9 +29,10 @@ from streamkernl.jit import (
     sqrt,
     subroutine,
     total,
+    where,
 )
 from streamkernl.network.optimizers import Optimizer, Plastic
-from streamkernl.network.pace import Pace, note_label, take_stock
+from streamkernl.network.pace import Pace, input_share, note_input, note_label, take_stock
 from streamkernl.network.parameter import Parameter, span
 
 SPIKE = 100.0  # a gradient this many times the usual norm, or 1 if that is more, is taken for an outlier
@@ -92,7 +93,7 @@ class Descent(Record):
     def is_sound(self) -> bool:
         return self.updates >= 0 and all(0 <= sum_ < math.inf for sum_ in (self.mean_weight, self.square_weight))
 
-    def note(self: Any, prediction: Any, target: Any, is_class: Any) -> None:
+    def note(self: Any, seen: Any, prediction: Any, target: Any, is_class: Any) -> None:
         pass
 
     def adapt(self: Any, rate: Any) -> tuple[Any, Any]:
@@ -103,8 +104,8 @@ class Descent(Record):
 
 
 @hook
-def note(descent: Any, prediction: Any, target: Any, is_class: Any) -> None:
-    """Take in a labelled tick, before the update that it is part of."""
+def note(descent: Any, seen: Any, prediction: Any, target: Any, is_class: Any) -> None:
+    """Take in a labelled tick, and what the first layer saw at it, before the update that it is part of."""
 
 
 @hook
@@ -135,11 +136,17 @@ class Paced(WithBoth):
     pace: Pace
     renewal: Setting
 
-    def note(self, prediction: Any, target: Any, is_class: Any) -> None:
+    def note(self, seen: Any, prediction: Any, target: Any, is_class: Any) -> None:
+        if self.pace.labels == 0:
+            note_input(self.pace, seen, self.parameters[0].bias_column)
         note_label(self.pace, prediction, target, is_class)
 
     def adapt(self, rate: Any) -> tuple[Any, Any]:
         share, surprise = take_stock(self.pace)
+        first, of_inputs = self.parameters[0], input_share(self.pace)
+        if first.shares[len(first.shares) - 1] != of_inputs:
+            for k in lanes(len(first.shares)):
+                first.shares[k] = where(k < first.bias_column + 1, first.shares[k], of_inputs)
         return rate * share, self.weight_decay + self.renewal * surprise
 
     def step_at(self, parameter: Parameter, k: int) -> Any:

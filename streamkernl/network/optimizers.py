@@ -96,7 +96,7 @@ class Plastic(Adam):
     - While the error is above its usual level, weights decay by `renewal` times that surprise, on top of
       `weight_decay`. This frees saturated units when the stream changes. `renewal=0` switches it off.
     - The step shrinks with the root of the share of the targets' variance that is still unexplained.
-    - Weights that read more than 8 units take smaller steps, so that one rate suits every size.
+    - Weights that read many units, or many or large inputs, take smaller steps, so one rate suits every size.
 
     `span` is the number of updates over which the error counts as recent.
     """

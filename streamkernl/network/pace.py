@@ -3,20 +3,22 @@
     unexplained = recent squared error / recent variance of the targets, at most 1
     surprise    = unexplained - its usual level - MARGIN, at least 0
 
-Both are ratios, so they mean the same for every loss and every scale of the targets.
+Both are ratios, so they mean the same for every loss and every scale of the targets. It also follows the
+inputs' typical energy, |x|^2: the steps of their weights add up in each weighted sum, in proportion to |x|.
 """
 
 from typing import Any
 
 from numpy.typing import DTypeLike
 
-from streamkernl.jit import Real, Record, Setting, Vector, clamp, kernel, lanes, sqrt, total, where, zeros
+from streamkernl.jit import Real, Record, Setting, Vector, clamp, exp, kernel, lanes, log, sqrt, total, where, zeros
 
 SLOWEST = 0.05  # the share of the rate that is left when all is explained
 MARGIN = 0.03  # a rise smaller than this is taken for noise
 USUAL_SPANS = 16  # "usual" looks this many times further back than "recent"
 CENTRE_LABELS = 200  # the targets' variance is taken about their mean over so many labels
 OUTLIER = 10.0  # one label counts for at most this many times the variance
+FULL_STEP_ENERGY = 16.0  # inputs with more than this make their weights take smaller steps
 TINY, HUGE = 1e-20, 1e12
 
 
@@ -33,9 +35,26 @@ class Pace(Record):
     variance: Real
     usual_variance: Real
     usual_unexplained: Real
+    input_energy: Real  # at the first label since the last update
+    usual_log_energy: Real  # a logarithm, so that a wild input hardly moves it
 
     def __init__(self, real: DTypeLike, outputs: int, span: float) -> None:
         super().__init__(real, span=span, centre=zeros(real, outputs), bound=HUGE)
+
+
+@kernel
+def note_input(pace: Pace, seen: Any, bias_column: int) -> None:
+    energy = 0.0
+    for k in lanes(len(seen)):
+        x = where(k < bias_column + 1, 0.0, where(k < len(seen), clamp(seen[k], -HUGE, HUGE), 0.0))
+        energy += x * x
+    pace.input_energy = total(energy)
+
+
+@kernel
+def input_share(pace: Pace) -> Any:
+    """The share of the step that the inputs' weights take."""
+    return min(sqrt(FULL_STEP_ENERGY * exp(-pace.usual_log_energy)), 1.0)
 
 
 @kernel
@@ -72,6 +91,7 @@ def take_stock(pace: Pace) -> tuple[Any, Any]:
     unexplained = min((pace.error + TINY) / variance, 1.0)
     pace.usual_unexplained += slow * (unexplained - pace.usual_unexplained)
     pace.usual_variance += slow * (variance - pace.usual_variance)
+    pace.usual_log_energy += slow * (log(1 + pace.input_energy) - pace.usual_log_energy)
     # Targets that fall silent leave nothing to explain, and that is no reason to forget.
     liveliness = min(variance / pace.usual_variance, 1.0)
     return max(sqrt(unexplained), SLOWEST), liveliness * max(unexplained - pace.usual_unexplained - MARGIN, 0.0)

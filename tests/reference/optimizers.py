@@ -11,7 +11,7 @@ class Optimizer:
     def __init__(self, settings, bias_columns):
         self.settings, self.bias_columns, self.t, self.means, self.squares = settings, bias_columns, 0, {}, {}
 
-    def note(self, prediction, y):
+    def note(self, x, prediction, y):
         pass
 
     def adapt(self, rate):
@@ -48,13 +48,14 @@ class Optimizer:
 
 
 class Plastic(Optimizer):
-    centre = labels = error = variance = usual_variance = usual_unexplained = 0
+    centre = labels = error = variance = usual_variance = usual_unexplained = log_energy = 0
     bound, pending = 1e12, ()
 
-    def note(self, prediction, y):
+    def note(self, x, prediction, y):
         truth = np.eye(len(prediction))[int(y)] if np.ndim(y) == 0 else y
         miss, deviation = np.nan_to_num(np.clip([prediction - truth, truth - self.centre], -self.bound, self.bound))
         self.labels += 1
+        self.energy = self.energy if self.pending else x @ x
         self.centre = self.centre + deviation / min(self.labels, 200)
         self.pending = (*self.pending, (miss @ miss, deviation @ deviation))
 
@@ -67,10 +68,13 @@ class Plastic(Optimizer):
         unexplained = min(self.error / self.variance, 1)
         self.usual_unexplained += (unexplained - self.usual_unexplained) / usual
         self.usual_variance += (self.variance - self.usual_variance) / usual
+        self.log_energy += (np.log1p(self.energy) - self.log_energy) / usual
         surprise = max(unexplained - self.usual_unexplained - 0.03, 0) * min(self.variance / self.usual_variance, 1)
         return rate * max(np.sqrt(unexplained), 0.05), o.weight_decay + o.renewal * surprise
 
     def shares(self, k, w):
         """The columns are [units, 1, inputs]. Only the inputs of the first layer are not units."""
         units, inputs = self.bias_columns[k], w.shape[1] - self.bias_columns[k] - 1
-        return np.sqrt(8 / np.maximum([units] * units + [1] + [inputs if k else 1] * inputs, 8))
+        return np.sqrt(
+            8 / np.maximum([units] * units + [1] + [inputs if k else np.exp(self.log_energy) / 2] * inputs, 8)
+        )

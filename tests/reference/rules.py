@@ -35,7 +35,7 @@ class Oracle:
         self.key = next_key(next_key(self.seed, 0), self.t) & -2 | self.t & 1
         self.error, self.t = error, self.t + 1
         if not np.isnan(loss):
-            self.optimizer.note(prediction, y)
+            self.optimizer.note(x, prediction, y)
         self.readout_gradient = self.readout_gradient + np.outer(error, np.append(ticks[-1].state[0], 1))
         gradients = self.observe(ticks, error @ self.weights[-1][:, :-1], not np.isnan(loss))
         if gradients is not None:
