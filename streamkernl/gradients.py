@@ -21,7 +21,8 @@ def gradient(learner: OnlineLearner, X: Any, Y: Any, *, exact: bool = False) -> 
     X and Y are as for `run`, or as for `learn_batch` if X has its axis of episodes. Either way they start
     from a cleared state, and the weights, beta and gamma stand still.
     """
-    batched = np.ndim(X) == (2 if learner.settings.symbols else 3)
+    shape = np.shape(X)
+    batched = len(shape) == 3 or (len(shape) == 2 and learner.settings.input_width == 1 != shape[1])
     with learner._lock:
         feed = learner._checked_batch(X, Y) if batched else learner._checked_feed(X, Y)
         machine = _with_full_bptt(learner._machine, feed.inputs.shape[1]) if exact else learner._machine

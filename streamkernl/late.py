@@ -7,7 +7,7 @@ import numpy as np
 
 from streamkernl.checkpoint import Arrays, Model, Recipe, take
 from streamkernl.engine.online import CONTINUE, SCORE
-from streamkernl.learner import OnlineLearner, Tick
+from streamkernl.learner import DivergenceError, OnlineLearner, Tick
 from streamkernl.settings import check_whole
 
 MOST_NUMBERS = 200_000_000
@@ -94,8 +94,9 @@ class LateLabels(Model):
             row = t % (self.max_delay + 1)
             try:
                 learner.step(rings["x"][row], rings["y"][row])
-            finally:
+            except DivergenceError:
                 learner._machine.t = t + 1  # a tick that overflows is dropped, or it would block all the rest
+                raise
 
     def _own_arrays(self) -> Arrays:
         return {**self._rings, **{f"front.{index}": state for index, state in enumerate(self._front)}}

@@ -1,7 +1,7 @@
 """`OnlineLearner`: it checks what it is given, owns the state, and calls the engine."""
 
 import dataclasses
-import itertools
+import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
@@ -88,7 +88,7 @@ class OnlineLearner(Model):
         cells = tuple(cell) if isinstance(cell, list | tuple) else (cell,)
         rule = DEFAULT_RULE if rule is None else rule
         optimizer = default_optimizer(cells, rule) if optimizer is None else optimizer
-        precision = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+        precision = dtype if isinstance(dtype, str | None) else np.dtype(dtype).name
         self.settings = Blueprint(cells, n_inputs, n_outputs, rule, optimizer, loss, precision, seed, symbols)  # type: ignore[arg-type]
         self._machine = Machine(self.settings).initialise()
         self._batcher = Batcher(self._machine)
@@ -114,7 +114,7 @@ class OnlineLearner(Model):
 
         A refused pair raises an error and is passed over, so the same iterator can be read on.
         """
-        return itertools.starmap(self.step, pairs)
+        return map(self._step_pair, pairs)
 
     def run(self, X: Any, Y: Any = None) -> Result:
         """Many ticks in one compiled loop. All rows are checked before the first is learned.
@@ -146,7 +146,7 @@ class OnlineLearner(Model):
         with self._lock:
             feed = self._checked_batch(X, Y)
             if self._batcher.learn(feed, thread_count(threads)) == DIVERGED:
-                raise DivergenceError(f"this batch overflowed, and was not learned. {ADVICE}")
+                raise DivergenceError(f"this batch overflowed. The weights are still finite. {ADVICE}")
         return Result(feed.predictions[:, 0], feed.losses[:, 0])
 
     def reset(self) -> None:
@@ -155,9 +155,11 @@ class OnlineLearner(Model):
         A windowed rule first learns from the ticks of its unfinished window.
         """
         with self._lock:
-            if self.t and self._serve.call(self._machine.address, self._row.address, FINISH, 0, 0, 0) < 0:
-                self._diverge()
-            self._machine.clear()
+            try:
+                if self.t and self._serve.call(self._machine.address, self._row.address, FINISH, 0, 0, 0) < 0:
+                    self._diverge()
+            finally:  # on Ctrl-C too, or the next window would start in mid-tape
+                self._machine.clear()
 
     @property
     def t(self) -> int:
@@ -220,6 +222,13 @@ class OnlineLearner(Model):
     def _row(self) -> Feed:
         """Room for a single tick."""
         return as_feed(self.settings, np.zeros((1, self.settings.input_width)), None, ("ticks",), ("ticks",))
+
+    def _step_pair(self, pair: tuple[Any, Any]) -> Tick:
+        try:
+            x, y = pair
+        except (TypeError, ValueError):
+            raise ValueError(f"pairs must yield (x, y), but at row {self.t} it gave {reprlib.repr(pair)}") from None
+        return self.step(x, y)
 
     def _open_door(self) -> None:
         row, machine = self._row, self._machine

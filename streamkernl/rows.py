@@ -1,6 +1,7 @@
 """From what a caller gives to the arrays that compiled code takes, with an error that says what is wrong."""
 
 import numbers
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +17,8 @@ def as_numbers(given: Any, name: str) -> np.ndarray:
         return np.where(np.ma.getmaskarray(given), np.nan, as_numbers(given.data, name))
     if isinstance(given, list | tuple) and any(isinstance(part, np.ma.MaskedArray) for part in given):
         given = [as_numbers(part, name) for part in given]  # or NumPy would drop the masks
+    if isinstance(given, Iterator):
+        raise ValueError(f"{name} must be an array or a list; for an iterator, use `stream`")
     try:
         array = np.asarray(given)
         if array.dtype == object and all(item is None or isinstance(item, numbers.Number) for item in array.flat):
@@ -111,12 +114,12 @@ def refuse_row(blueprint: Blueprint, x: np.ndarray, y: np.ndarray, names: tuple[
     """Explain a row that compiled code has refused."""
     finite = f"finite in {blueprint.dtype}"
     if blueprint.symbols and x[0] not in range(blueprint.n_inputs):
-        raise ValueError(f"{names[0]} at {place} must be a symbol from 0 to {blueprint.n_inputs - 1}, not {x[0]:g}")
+        raise ValueError(f"{names[0]} at {place} must be a symbol from 0 to {blueprint.n_inputs - 1}, not {x[0]!s}")
     if not np.isfinite(x).all():
         column = int(np.argmin(np.isfinite(x)))
         raise ValueError(f"{names[0]} at {place} must be {finite}, but column {column} is {x[column]}")
     if blueprint.classifies:
-        raise ValueError(f"{names[1]} at {place} must be a class from 0 to {blueprint.n_outputs - 1}, not {y[0]:g}")
+        raise ValueError(f"{names[1]} at {place} must be a class from 0 to {blueprint.n_outputs - 1}, not {y[0]!s}")
     binary = blueprint.loss == "binary_cross_entropy"
     column = int(np.argmax((y < 0) | (y > 1) if binary else np.isinf(y)))
     wanted = "from 0 to 1" if binary else finite

@@ -9,7 +9,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 
-class Settings:
+class PlainNumbers(type):
+    """Turns NumPy scalars among a class's arguments into Python's, whose arithmetic cannot overflow."""
+
+    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        return super().__call__(*map(_plain, arguments), **{name: _plain(value) for name, value in keywords.items()})
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+class Settings(metaclass=PlainNumbers):
     """The base of cells, rules and optimizers, each of which is a frozen dataclass."""
 
     _known: ClassVar[dict[str, type["Settings"]]] = {}

@@ -47,6 +47,7 @@ def rewritten(path, change):
         (lambda a, h: a.update({"network.layers.0.weights.live": 99}), "impossible"),
         (lambda a, h: a.update({"network.layers.0.weights.live": 0}), "impossible"),
         (lambda a, h: a["network.layers.0.symbol"].fill(-5), "impossible"),
+        (lambda a, h: a["network.descent.pace.error"].fill(np.nan), "impossible"),
         (lambda a, h: a["network.readout.weights.value"].fill(np.nan), "impossible"),
     ],
 )

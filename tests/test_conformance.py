@@ -1,5 +1,6 @@
 """The promises of `OnlineLearner`, for every cell and rule in the catalog."""
 
+import contextlib
 import copy
 import itertools
 import pickle
@@ -130,6 +131,17 @@ def test_divergence_is_an_error_and_leaves_finite_weights(make, tmp_path):
         learner.run(*rows(2000))
     learner.save(tmp_path / "learner")
     assert np.isfinite(flat(sk.load(tmp_path / "learner").weights)).all()
+
+
+@pytest.mark.parametrize("spike", [(1e30, 0), (3e38, 0), (0, 1e30)])
+def test_an_overflow_leaves_nothing_behind(make, spike):
+    learner = make()
+    learner.run(X[:6], Y[:6])
+    with contextlib.suppress(sk.DivergenceError):
+        learner.run(np.full((4, 3), spike[0]), np.full((4, 2), spike[1]))
+    with contextlib.suppress(sk.DivergenceError):
+        learner.reset()
+    assert_same(copy.deepcopy(learner).run(X, Y), learner.run(X, Y))  # a copy has clean padding
 
 
 def test_symbols_equal_one_hot_rows(make):

@@ -1,4 +1,5 @@
 import pickle
+import signal
 
 import numpy as np
 import pytest
@@ -52,6 +53,15 @@ def test_it_resumes_with_its_waiting_ticks_in_bounded_memory(tmp_path):
     size = len(pickle.dumps(late))
     assert_array_equal(*(feed(one, arrivals, range(23, 60))[0] for one in (sk.load(tmp_path / "late"), late)))
     assert len(pickle.dumps(late)) == size
+
+
+def test_an_interrupt_drops_no_tick(monkeypatch):
+    late = make()
+    late.step(X[0])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(late.learner, "step", lambda *_: signal.default_int_handler(2, None))
+        late.flush()
+    assert late.learner.t == 0
 
 
 def test_refusals():

@@ -143,6 +143,38 @@ def test_stream_never_reads_ahead_and_outlives_a_bad_pair():
     assert next(ticks).t == 1
 
 
+@pytest.mark.parametrize("item", [1.0, ([0, 0, 0],), (1, 2, 3)])
+def test_stream_wants_pairs(item):
+    with pytest.raises(ValueError, match="pairs must yield"):
+        next(make().stream([item]))
+
+
+def test_numpy_scalars_serve_as_settings():
+    learner = sk.OnlineLearner(sk.RNN(np.uint8(200)), np.uint8(100), np.int8(1), rule=sk.TBPTT(np.uint8(255)))
+    assert learner.settings == sk.OnlineLearner(sk.RNN(200), 100, 1, rule=sk.TBPTT(255)).settings
+
+
+def test_a_decay_that_rounds_to_one_keeps_the_weights_finite():
+    learner = make(optimizer=sk.Adam(smoothing=1 - 1e-9)), make(optimizer=sk.RMSprop(smoothing=1 - 1e-9))
+    assert all(np.isfinite(one.run(*rows(50)).predictions).all() for one in learner)
+
+
+def test_kernl_reports_the_divergence_of_its_own_optimizer():
+    learner = make(rule=sk.KeRNL(optimizer=sk.SGD(1e3)))
+    with pytest.raises(sk.DivergenceError):
+        learner.run(rows(3000)[0])
+    assert np.isfinite(learner.beta).all()
+
+
+def test_an_interrupted_reset_still_clears(monkeypatch):
+    learner = make()
+    learner.run(*rows(5))
+    monkeypatch.setattr(learner, "_serve", learner._serve._replace(call=lambda *_: signal.default_int_handler(2, None)))
+    with pytest.raises(KeyboardInterrupt):
+        learner.reset()
+    assert not learner.state[0]["c"].any()
+
+
 def test_setting_weights():
     learner, source = make(rule=sk.KeRNL()), make(seed=1)
     learner.run(*rows(9))

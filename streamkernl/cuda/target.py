@@ -1,6 +1,7 @@
 """The one file that imports CUDA. It turns our kernels into `@cuda.jit` launches, with a warp for each stream."""
 
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -48,7 +49,9 @@ def launcher(machines: Sequence[Machine], feed: Feed) -> Callable[..., None]:
     compiled = _device_kernel(machines[0].structure, feed.structure)
 
     def launch(addresses: Any, feed: Feed, *arguments: Any) -> None:
-        compiled[len(machines), WARP](addresses, *arguments)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Grid size")  # it is the number of streams, which is the user's choice
+            compiled[len(machines), WARP](addresses, *arguments)
         cuda.synchronize()
 
     return launch

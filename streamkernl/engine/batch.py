@@ -13,7 +13,7 @@ from streamkernl.engine.intake import Feed
 from streamkernl.engine.machine import Machine
 from streamkernl.engine.online import DIVERGED, FINISH, LEARN, serve
 from streamkernl.engine.threads import side_by_side
-from streamkernl.jit import entry, next_key
+from streamkernl.jit import entry, next_key, wipe
 from streamkernl.network.optimizers import SGD, Plastic
 
 SHARD = 8  # episodes: enough to share the loads of the weights, and few enough to spread a batch over cores
@@ -38,8 +38,7 @@ class Worker:
         self.batch = batch
 
     def clear(self) -> None:
-        for panels in self.sums:
-            panels.memory[...] = 0
+        wipe(*self.sums)
 
     def run_shard(self, feed: Feed, first: int, episodes: int, key: int) -> int:
         self.clear()
@@ -130,6 +129,6 @@ class Batcher:
         if self.workers and self.workers[0].batch != batch:
             self.workers = []
         if batch and len(self.workers) < count:
-            blueprint.check_tape(episodes * ticks, "episodes this long")
+            blueprint.check_tape(episodes * ticks, episodes, "episodes this long")
         self.workers += [Worker(self.machine, batch) for _ in range(count - len(self.workers))]
         return self.workers[:count]

@@ -7,7 +7,7 @@ from streamkernl.cells import Cell
 from streamkernl.network.losses import LOSSES
 from streamkernl.network.optimizers import Optimizer
 from streamkernl.rules import Rule
-from streamkernl.settings import check_choice, check_kind, check_whole
+from streamkernl.settings import PlainNumbers, check_choice, check_kind, check_whole
 
 MOST_LAYERS = 64
 MOST_COLUMNS = 1_000_000
@@ -16,7 +16,7 @@ MOST_TAPE = 1_000_000_000  # numbers
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class Blueprint(metaclass=PlainNumbers):
     cells: tuple[Cell, ...]
     n_inputs: int
     n_outputs: int
@@ -41,7 +41,7 @@ class Blueprint:
         check_whole("seed", self.seed, 0, 2**64 - 1)
         if self.weight_count > MOST_WEIGHTS:
             raise ValueError(f"these sizes make {self.weight_count:,} weights, and the limit is {MOST_WEIGHTS:,}")
-        self.check_tape(self.rule.depth(), "the window")
+        self.check_tape(self.rule.depth(), self.rule.depth(), "the window")
 
     @property
     def classifies(self) -> bool:
@@ -58,17 +58,17 @@ class Blueprint:
 
     def _columns(self) -> list[int]:
         below = [self.n_inputs, *(cell.units for cell in self.cells)]
-        return [int(cell.units) + 1 + int(inputs) for cell, inputs in zip(self.cells, below, strict=False)]
+        return [cell.units + 1 + inputs for cell, inputs in zip(self.cells, below, strict=False)]
 
     @cached_property
     def weight_count(self) -> int:
-        rows = (len(cell.gates) * int(cell.units) for cell in self.cells)
+        rows = (len(cell.gates) * cell.units for cell in self.cells)
         recurrent = sum(height * width for height, width in zip(rows, self._columns(), strict=True))
-        return recurrent + (int(self.cells[-1].units) + 1) * int(self.n_outputs)
+        return recurrent + (self.cells[-1].units + 1) * self.n_outputs
 
-    def check_tape(self, slots: int, what: str) -> None:
-        vectors = (int(cell.units + 15) * (2 * len(cell.gates) + 3 * len(cell.variables) + 1) for cell in self.cells)
-        numbers = int(slots) * (sum(vectors) + sum(self._columns()))
+    def check_tape(self, slots: int, errors: int, what: str) -> None:
+        vectors = ((cell.units + 15) * (2 * len(cell.gates) + 3 * len(cell.variables) + 1) for cell in self.cells)
+        numbers = slots * (sum(vectors) + sum(self._columns())) + errors * self.n_outputs
         if numbers > MOST_TAPE:
             raise ValueError(f"{what} would hold {numbers:,} numbers at these sizes, and the limit is {MOST_TAPE:,}")
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 from streamkernl.settings import check_whole
@@ -27,11 +27,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool.cache_clear)  # threads do not survive a fork
 
 
+def start(job: Callable[[], int]) -> Future[int] | None:
+    """Run a job in another thread. Python allows none once its main thread has ended, and then this is None."""
+    try:
+        return pool().submit(job)
+    except RuntimeError:
+        return None
+
+
 def side_by_side(jobs: Sequence[Callable[[], int]]) -> list[int]:
     """Run jobs at once, the first in this thread. Even on Ctrl-C, none is left running."""
-    others = [pool().submit(job) for job in jobs[1:]]
+    futures = [None, *map(start, jobs[1:])]
     try:
-        return [jobs[0](), *(other.result() for other in others)]
+        return [future.result() if future else job() for job, future in zip(jobs, futures, strict=True)]
     finally:
-        for other in others:
-            other.exception()
+        for future in filter(None, futures):
+            future.exception()

@@ -6,10 +6,11 @@ compiled code for a moment, where they see the next one at once. The caller work
 
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import partial
 
 import numpy as np
 
-from streamkernl.engine.threads import pool
+from streamkernl.engine.threads import pool, start
 from streamkernl.jit import (
     IndexMatrix,
     Indices,
@@ -98,7 +99,7 @@ class Shift:
             self._helpers, self._pool = dict.fromkeys(self._helpers), pool()
         for rank, helper in self._helpers.items():
             if helper is None or helper.done():
-                self._helpers[rank] = self._pool.submit(self._help, rank)
+                self._helpers[rank] = start(partial(self._help, rank))
 
     def _help(self, rank: int) -> int:
         return self._linger(self.board.address, rank)  # as a method, it keeps the board alive meanwhile

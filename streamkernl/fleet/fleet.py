@@ -98,7 +98,7 @@ class Fleet(Model):
             return self._members.pop(index)
 
     def to(self, device: str) -> "Fleet":
-        """Move to "cpu" or "cuda". A fleet that was loaded or copied starts on "cpu"."""
+        """Move to "cpu" or "cuda". A fleet that was loaded starts on "cpu"."""
         check_choice("device", device, ("cpu", "cuda"))
         if device == "cuda":
             from streamkernl import cuda  # CUDA is optional, and slow to import
@@ -113,6 +113,10 @@ class Fleet(Model):
         """A copy of one stream's learner as it stands, which can go on alone."""
         with self._lock:
             return copy.deepcopy(self._fetch(self._index(stream)))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Fleet":
+        with self._lock:
+            return Fleet(map(self._fetch, range(len(self))), self.device, self.threads)
 
     def __len__(self) -> int:
         return len(self._members)

@@ -10,7 +10,7 @@ for 16 vector lanes; compiled for a GPU, where it stands for the threads of a wa
 from streamkernl.jit import record_access  # noqa: F401  (teaches Numba to read records)
 from streamkernl.jit.cache import Entry, call, entry
 from streamkernl.jit.compiler import hook, kernel, subroutine
-from streamkernl.jit.functions import clamp, exp, is_finite, log, rough_rsqrt, sigmoid, sqrt, tanh, where
+from streamkernl.jit.functions import clamp, exp, log, rough_rsqrt, sigmoid, sqrt, tanh, where
 from streamkernl.jit.lanes import add_in_turns, anywhere, each, lanes, largest, total
 from streamkernl.jit.noise import next_key, white_noise
 from streamkernl.jit.processor import flush_denormals, restore_denormals
@@ -35,15 +35,15 @@ from streamkernl.jit.records import (
     Vector,
     Weights,
 )
-from streamkernl.jit.storage import Panels, zeros
+from streamkernl.jit.storage import Panels, wipe, zeros
 from streamkernl.jit.views import flattened
 
 __all__ = [
     "Cube", "Entry", "IndexMatrix", "Indices", "Matrix", "Panels", "Real", "Record", "Scratch", "Setting",
     "Size", "Vector", "Weights", "add_in_turns", "add_outer",
     "anywhere", "call", "clamp", "copy", "each", "entry", "exp",
-    "flattened", "flush_denormals", "hook", "is_finite", "kernel", "lanes", "largest", "log", "multiply",
+    "flattened", "flush_denormals", "hook", "kernel", "lanes", "largest", "log", "multiply",
     "multiply_steadily", "multiply_transposed", "multiply_transposed_steadily",
     "next_key", "restore_denormals", "rough_rsqrt", "sigmoid", "sqrt", "subroutine",
-    "tanh", "total", "where", "white_noise", "zeros",
+    "tanh", "total", "where", "white_noise", "wipe", "zeros",
 ]  # fmt: skip

@@ -16,9 +16,9 @@ LN2_HIGH = 0.693145751953125  # ln 2 in so few bits that its multiples are exact
 LN2_LOW = 1.4286068203094172e-06
 
 
-def _compiled_as(formula: Callable[..., Any], test: bool = False) -> Callable[[Any], Callable[..., Any]]:
+def _compiled_as(formula: Callable[..., Any]) -> Callable[[Any], Callable[..., Any]]:
     def register(function: Any) -> Any:
-        lanewise(function, formula, test=test)
+        lanewise(function, formula)
         return function
 
     return register
@@ -127,11 +127,6 @@ def rough_rsqrt(x: Any) -> Any:
 def clamp(x: Any, low: Any, high: Any) -> Any:
     """NaN stays NaN."""
     return np.clip(x, low, high)
-
-
-@_compiled_as(lambda x: abs(x).compare("<", math.inf), test=True)
-def is_finite(x: Any) -> Any:
-    return np.isfinite(x)
 
 
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:

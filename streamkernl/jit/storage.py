@@ -28,14 +28,27 @@ def address_of(array: Any) -> int:
 
 def zeros(real: DTypeLike, *shape: int) -> np.ndarray:
     """Zeros whose last axis has hidden room up to a whole pack. Kernels must keep that room harmless."""
-    real, roomy = np.dtype(real), (*shape[:-1], padded(shape[-1]))
-    size = math.prod(roomy) * real.itemsize
+    real, whole = np.dtype(real), (*shape[:-1], padded(shape[-1]))
+    size = math.prod(whole) * real.itemsize
     if size > MOST_BYTES:
         raise ValueError(
             f"these sizes need an array of {size / 2**30:,.0f} GiB, and the limit is {MOST_BYTES // 2**30} GiB"
         )
     raw = np.zeros(size + ALIGNMENT, np.uint8)
-    return np.ndarray(roomy, real, raw, -address_of(raw) % ALIGNMENT)[..., : shape[-1]]
+    return np.ndarray(whole, real, raw, -address_of(raw) % ALIGNMENT)[..., : shape[-1]]
+
+
+def roomy(array: np.ndarray) -> np.ndarray:
+    """An array from `zeros`, or some of its rows, together with the hidden room."""
+    shape = (*array.shape[:-1], padded(array.shape[-1]))
+    raw: Any = array.base
+    return np.ndarray(shape, array.dtype, raw, address_of(array) - address_of(raw), array.strides)
+
+
+def wipe(*arrays: "np.ndarray | Panels") -> None:
+    """Zero arrays from `zeros`, with their hidden room: an overflow leaves NaN there too."""
+    for array in arrays:
+        (array.memory if isinstance(array, Panels) else roomy(array)).fill(0)
 
 
 class Panels:
@@ -76,9 +89,9 @@ class Panels:
     def __setitem__(self, index: Any, value: Any) -> None:
         if index is Ellipsis:
             blocks, rows, columns = self.shape
-            roomy = np.zeros((blocks, padded(rows), columns), self.dtype)
-            roomy[:, :rows] = value
-            self.memory[...] = roomy.reshape(blocks, padded(rows) // WIDTH, WIDTH, columns).swapaxes(2, 3)
+            whole = np.zeros((blocks, padded(rows), columns), self.dtype)
+            whole[:, :rows] = value
+            self.memory[...] = whole.reshape(blocks, padded(rows) // WIDTH, WIDTH, columns).swapaxes(2, 3)
         else:
             block, row, column = index
             self.memory[block, row // WIDTH, column, row % WIDTH] = value

@@ -8,6 +8,7 @@ import operator
 from functools import reduce
 from typing import Any, NamedTuple
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import lower_getattr
@@ -52,12 +53,18 @@ class Parts(NamedTuple):
 
 
 def load(builder: Any, pointer: Any, kind: Any) -> Any:
-    return tag_memory(builder.load(builder.bitcast(pointer, kind.as_pointer()), align=4), _memory_kind(pointer))
+    return tag_memory(
+        builder.load(builder.bitcast(pointer, kind.as_pointer()), align=_alignment(pointer)), _memory_kind(pointer)
+    )
 
 
 def store(builder: Any, pointer: Any, value: Any) -> None:
     target = builder.bitcast(pointer, value.type.as_pointer())
-    tag_memory(builder.store(value, target, align=4), _memory_kind(pointer))
+    tag_memory(builder.store(value, target, align=_alignment(pointer)), _memory_kind(pointer))
+
+
+def _alignment(pointer: Any) -> int:
+    return 4 if pointer.type.pointee == ir.FloatType() else 8
 
 
 def _memory_kind(pointer: Any) -> str:

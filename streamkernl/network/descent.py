@@ -69,7 +69,7 @@ class Descent(Record):
 
     def __init__(self, optimizer: Optimizer, parameters: list[Parameter], **more: Any) -> None:
         real, moments = parameters[0].real, optimizer.moments()
-        largest = float(np.finfo(real.name).max)
+        largest, below_one = float(np.finfo(real.name).max), 1 - float(np.finfo(real.name).eps)
         super().__init__(
             real,
             parameters=parameters,
@@ -78,8 +78,8 @@ class Descent(Record):
             clip=math.inf if optimizer.clip is None else min(optimizer.clip, largest),
             spike=SPIKE,
             weight_decay=optimizer.weight_decay,
-            mean_decay=moments.mean_decay or 0,
-            square_decay=moments.square_decay or 0,
+            mean_decay=min(moments.mean_decay or 0, below_one),
+            square_decay=min(moments.square_decay or 0, below_one),
             epsilon=moments.epsilon,
             unbiased=moments.unbiased,
             **more,
@@ -91,7 +91,8 @@ class Descent(Record):
                 parameter.square = Panels.zeros(real, *parameter.value.shape)
 
     def is_sound(self) -> bool:
-        return self.updates >= 0 and all(0 <= sum_ < math.inf for sum_ in (self.mean_weight, self.square_weight))
+        sums = self.updates, self.mean_weight, self.square_weight, self.usual_square
+        return all(0 <= sum_ < math.inf for sum_ in sums)
 
     def note(self: Any, seen: Any, prediction: Any, target: Any, is_class: Any) -> None:
         pass
@@ -202,6 +203,8 @@ def begin_update(descent: Descent, norm: Any) -> Any:
         descent.floor = descent.epsilon * descent.epsilon * weight
         rate *= sqrt(weight) / descent.mean_weight
     descent.step = rate
+    if not (rate < LARGEST_MOVE and abs(descent.shrink) <= 1):
+        descent.diverged = 1
     return scale
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamkernl.cells import Cell
-from streamkernl.jit import Record, Size, kernel
+from streamkernl.jit import Record, Size, kernel, wipe
 from streamkernl.network.descent import Descent, start_descent
 from streamkernl.network.layer import Layer, advance_layer, present
 from streamkernl.network.optimizers import Optimizer
@@ -62,10 +62,10 @@ class Network(Record):
 
     def clear(self) -> None:
         self.latest = self.depth - 1
-        self.readout.error[:] = 0
+        wipe(self.readout.error)
         for layer in self.layers:
             layer.primed = 0
-            layer.tape.state[self.latest] = 0
+            wipe(layer.tape.state[self.latest])
 
     def clear_spare(self) -> None:
         """Wipe what predictions have left, so that they do not show in a checkpoint."""

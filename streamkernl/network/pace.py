@@ -9,6 +9,7 @@ inputs' typical energy, |x|^2: the steps of their weights add up in each weighte
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from streamkernl.jit import Real, Record, Setting, Vector, clamp, exp, kernel, lanes, log, sqrt, total, where, zeros
@@ -40,6 +41,10 @@ class Pace(Record):
 
     def __init__(self, real: DTypeLike, outputs: int, span: float) -> None:
         super().__init__(real, span=span, centre=zeros(real, outputs), bound=HUGE)
+
+    def is_sound(self) -> bool:
+        reals = [getattr(self, name) for name, field in self.FIELDS.items() if field.kind == "real"]
+        return bool(np.isfinite([*reals, *self.centre]).all())
 
 
 @kernel

@@ -12,7 +12,7 @@ The weights stand still within a window, so the trace moves on by one matrix pro
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamkernl.jit import Matrix, Panels, Record, Scratch, Size, Weights, kernel, lanes, subroutine, zeros
+from streamkernl.jit import Matrix, Panels, Record, Scratch, Size, Weights, kernel, lanes, subroutine, wipe, zeros
 from streamkernl.network.descent import update
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network, top_layer
@@ -21,6 +21,7 @@ from streamkernl.network.parameter import span
 from streamkernl.network.readout import feed_back, readout_gradient
 from streamkernl.rules.backward import add_self_loops, backpropagate, expose, fade, fill_blame, gather, pass_down
 from streamkernl.rules.rule import Rule, RuleState
+from streamkernl.rules.tangents import clear_rows
 from streamkernl.settings import check_choice, check_whole
 
 LONGEST_WINDOW = 1_000_000
@@ -100,7 +101,7 @@ class Window(RuleState):
     def clear(self) -> None:
         self.filled = self.labels = 0
         for past in self.pasts:
-            past.trace.memory[...] = past.exposure[...] = 0
+            wipe(past.trace, past.exposure)
 
     def is_sound(self) -> bool:
         return 0 <= self.labels <= self.filled <= self.window - (not self.sliding)
@@ -135,6 +136,7 @@ class Window(RuleState):
                 add_self_loops(layer, 0, first)
                 fade(layer, ticks - exact, episodes)
             gather(layer.weights.gradient, layer, 0 if traced else first, stop)
+        clear_rows(top_layer(network).delta[last:stop])  # with more episodes, these slots are an earlier tick's
 
 
 @subroutine
@@ -157,8 +159,7 @@ def close_window(window: Window, network: Network) -> None:
         update(network.descent, 1 if window.sliding else window.window)
     window.labels = 0
     if window.sliding:
-        for j in lanes(top.units):
-            top.delta[first, 0, j] = 0.0
+        clear_rows(top.delta[first : first + 1])
     else:
         window.filled = 0
 

@@ -34,9 +34,11 @@ from streamkernl.jit import (
     multiply_transposed,
     sqrt,
     total,
+    where,
+    wipe,
     zeros,
 )
-from streamkernl.network.descent import Descent, begin_update, descend, start_descent
+from streamkernl.network.descent import LARGEST_NORM, Descent, begin_update, descend, start_descent
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network
 from streamkernl.network.optimizers import Adam, Optimizer
@@ -142,6 +144,7 @@ class Kernel(Router):
 
     def clear(self) -> None:
         self.twin.clear()
+        wipe(self.miss)
 
     def weights_changed(self) -> None:
         np.clip(self.log_gamma.value.memory, LOWEST, HIGHEST, out=self.log_gamma.value.memory)
@@ -186,6 +189,9 @@ class Kernel(Router):
             for variable in range(1, layer.blame.shape[1]):
                 for j in lanes(layer.units):
                     layer.blame[e, variable, j] *= exposure(self, layer, slot + e, variable, j)
+
+    def has_diverged(self) -> Any:
+        return self.descent.diverged != 0
 
     def probe(self, k: int) -> Any:
         return self.twin.gap[0, 0, k]
@@ -257,11 +263,9 @@ def fit_and_blame(fit: Kernel, layer: Layer, norm: Any) -> None:
             layer.blame[0, variable, j] = blame[0] + blame[1]
             if fit.learns_gamma and not descent.diverged:
                 gradient = scale * gamma_gradient(fit, layer, 0, 0, variable, j, pull[0] + pull[1])
+                gradient = where(abs(gradient) < LARGEST_NORM, gradient, 0.0)  # `norm` was of beta's gradient alone
                 log_gamma = descend(descent, fit.log_gamma, variable, j, 0, gradient, True)
                 fit.log_gamma.value[variable, j, 0] = clamp(log_gamma, LOWEST, HIGHEST)
-    if descent.diverged:  # the tick's caller looks for a fault in the weights' update, which this blame causes
-        for j in lanes(layer.units):
-            layer.blame[0, 0, j] = math.nan
 
 
 @kernel

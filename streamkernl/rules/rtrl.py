@@ -5,7 +5,7 @@ Each weight has a tangent, the derivative by it of the state of its own layer an
 
 from dataclasses import dataclass
 
-from streamkernl.jit import Cube, Record, Scratch, each, kernel, zeros
+from streamkernl.jit import Cube, Record, Scratch, each, kernel, wipe, zeros
 from streamkernl.jit.storage import padded
 from streamkernl.network.descent import update
 from streamkernl.network.network import Network, top_layer
@@ -55,7 +55,7 @@ class Influences(RuleState):
 
     def clear(self) -> None:
         for influence in self.layers:
-            influence.tangents[...] = 0
+            wipe(influence.tangents)
 
     def learn(self, network: Network, labelled: bool, key: int) -> None:
         readout, top, first = network.readout, top_layer(network), 0

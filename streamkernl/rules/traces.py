@@ -14,7 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from streamkernl.jit import Matrix, Panels, Record, Weights, add_in_turns, hook, kernel, lanes, next_key, total, zeros
+from streamkernl.jit import (
+    Matrix,
+    Panels,
+    Record,
+    Weights,
+    add_in_turns,
+    hook,
+    kernel,
+    lanes,
+    next_key,
+    total,
+    wipe,
+    zeros,
+)
 from streamkernl.network.descent import (
     Descent,
     begin_update,
@@ -41,6 +54,9 @@ class Router(RuleState):
     def route(self: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
         blame_by_delta(layer, slot, episodes)
 
+    def has_diverged(self: Any) -> Any:
+        return False
+
     def probe(self: Any, k: int) -> Any:
         return 0.0
 
@@ -56,6 +72,11 @@ def observe(router: Any, layer: Layer, slot: int, episodes: int, key: int, onlin
 @hook
 def route(router: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
     """Fill `layer.blame`, given `layer.delta`."""
+
+
+@hook
+def has_diverged(router: Any) -> Any:
+    """Whether it has had to refuse an update of its own."""
 
 
 @hook
@@ -101,7 +122,7 @@ class Traces(RuleState):
 
     def clear(self) -> None:
         for eligibility in self.layers:
-            eligibility.trace.memory[...] = eligibility.bound[...] = 0
+            wipe(eligibility.trace, eligibility.bound)
             eligibility.router.clear()
 
     def weights_changed(self) -> None:
@@ -167,6 +188,8 @@ def assign_blame(traces: Traces, network: Network) -> None:
     for index in range(len(traces.layers) - 1, -1, -1):
         layer = network.layers[index]
         route(traces.layers[index].router, layer, network.readout, 0, 1, True)
+        if has_diverged(traces.layers[index].router):
+            network.descent.diverged = 1
         if index:
             for j in lanes(layer.units):
                 credit_gates(layer, 0, j, 0)

@@ -8,7 +8,20 @@ The noise comes after the cell, so that it counts in Omega at lag 0. Algorithm 1
 the weights, which is one tick off.
 """
 
-from streamkernl.jit import Cube, Record, Setting, kernel, lanes, multiply, next_key, total, where, white_noise, zeros
+from streamkernl.jit import (
+    Cube,
+    Record,
+    Setting,
+    kernel,
+    lanes,
+    multiply,
+    next_key,
+    total,
+    where,
+    white_noise,
+    wipe,
+    zeros,
+)
 from streamkernl.network.layer import Layer
 from streamkernl.network.tape import Tape, activate
 
@@ -36,8 +49,7 @@ class Twin(Record):
         )
 
     def clear(self) -> None:
-        for array in (self.tape.state, self.gap, self.response, self.omega, self.lagged):
-            array[...] = 0
+        wipe(self.tape.state, self.gap, self.response, self.omega, self.lagged)
 
 
 @kernel

@@ -27,6 +27,7 @@ from streamkernl.jit import (
     total,
     where,
     white_noise,
+    wipe,
     zeros,
 )
 from streamkernl.network.descent import update
@@ -75,7 +76,7 @@ class Estimate(RuleState):
     def clear(self) -> None:
         self.direction_norm = 0
         for factors in self.layers:
-            factors.tangents[...] = factors.direction.memory[...] = 0
+            wipe(factors.tangents, factors.direction)
 
     def learn(self, network: Network, labelled: bool, key: int) -> None:
         old_energy, new_energy, signs_energy, direction_energy = 0.0, 0.0, 0.0, 0.0

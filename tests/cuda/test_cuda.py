@@ -52,3 +52,21 @@ def test_float32_ptx_holds_no_float64_arithmetic(rule):
 @needs_compiler
 def test_float64_ptx_does():
     assert float64_arithmetic(sk.TBPTT(), "float64")
+
+
+@needs_compiler
+def test_the_launchable_kernel_links_for_a_recent_card(python):
+    program = """
+from types import SimpleNamespace
+from unittest.mock import patch
+import streamkernl as sk
+from streamkernl.cuda import target
+from numba.cuda import dispatcher
+card = SimpleNamespace(compute_capability=(9, 0), id=0)
+learner = sk.OnlineLearner(sk.LSTM(8), 2, 2)
+with patch("numba.cuda.cudadrv.devices.get_context", lambda *_: SimpleNamespace(device=card)):
+    with patch.object(dispatcher._Kernel, "bind"):
+        (kernel,) = target._device_kernel(learner._machine.structure, learner._row.structure).overloads.values()
+    print(len(kernel.library.get_cubin(cc=(9, 0)).code))
+"""
+    assert int(python("-c", program)) > 10_000

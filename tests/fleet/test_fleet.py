@@ -129,3 +129,16 @@ def test_a_forked_fleet_runs_on():
     child.join(30)
     assert child.exitcode == 0
     assert_array_equal(answers.get(), fleet.run(X, Y).losses)
+
+
+def test_threads_work_on_after_the_main_one_has_ended(python):
+    program = """
+import threading, numpy as np, streamkernl as sk
+learner = sk.OnlineLearner(sk.LSTM(64), 1, 1)
+fleet, ones = sk.Fleet([learner] * 2, threads=2), np.ones((16, 50, 1))
+def work():
+    print(fleet.run(ones[:2], ones[:2]).losses.shape, learner.learn_batch(ones, ones[:, 0], threads=2).losses.shape)
+work()
+threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+"""
+    assert python("-c", program) == "(2, 50) (16,)\n" * 2

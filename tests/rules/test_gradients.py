@@ -63,7 +63,7 @@ def test_gamma_finds_the_true_decay(cost):
     assert_allclose(learner.beta / learner.beta[0, 0], np.eye(4), atol=0.03)
 
 
-@pytest.mark.parametrize("cell", [sk.RNN(3), sk.LSTM(2), CELLS["stack"]], ids=["rnn", "lstm", "stack"])
+@pytest.mark.parametrize("cell", [sk.RNN(3), sk.LSTM(2), [sk.GRU(2, memory=2), sk.RNN(2)]], ids=["rnn", "lstm", "stack"])
 def test_uoro_is_unbiased(cell):
     learner, episodes = make(cell, sk.UORO()), np.tile(X[:5], (200, 1, 1))
     targets, means = np.ones((200, 2)), []
@@ -73,6 +73,13 @@ def test_uoro_is_unbiased(cell):
     standard_error = np.std(means, 0) / np.sqrt(30)
     assert (abs(miss) <= 5 * standard_error + 1e-9).all()
     assert np.linalg.norm(standard_error) < 0.1 * np.linalg.norm(np.mean(means, 0))
+
+
+def test_a_column_of_symbols_is_a_stream_and_a_table_is_a_batch():
+    learner, symbols = make(sk.RNN(3), sk.TBPTT(), symbols=True), X.argmax(1)
+    assert_allclose(flat(gradient(learner, symbols[:, None], Y)), flat(gradient(learner, symbols, Y)), rtol=0)
+    batch = symbols.reshape(4, 6)
+    assert_allclose(flat(gradient(learner, batch, Y[:4])), flat(gradient(learner, batch[..., None], Y[:4])), rtol=0)
 
 
 @every_rule

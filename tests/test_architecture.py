@@ -1,0 +1,30 @@
+"""Imports point one way, and the core needs no optional package."""
+
+import re
+from pathlib import Path
+
+import streamkernl
+
+PACKAGE = Path(streamkernl.__file__).parent
+ORDER = """
+settings limits jit cells network rules engine rows checkpoint inspection defaults learner
+cuda gradients late text timing tasks csvio estimators forecast predictor
+fleet river executors continual plots cluster cli __main__
+""".split()  # noqa: SIM905
+
+
+def test_imports_point_one_way():
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        imported = set(re.findall(r"(?:from|import) streamkernl(?:\.| import )([a-z]\w+)", path.read_text("utf-8")))
+        assert part == "__init__" or imported <= set(ORDER[: ORDER.index(part) + 1]), path
+
+
+def test_the_core_imports_no_optional_package(python):
+    program = """
+import sys, streamkernl as sk
+[getattr(sk, name) for name in sk.__all__ if name[0].isupper()]
+sk.Fleet([sk.OnlineLearner(sk.LSTM(2), 1, 1)]).step([1.0], [1.0])
+print(*{"jax", "torch", "river", "dask", "pandas", "matplotlib", "numba.cuda"} & set(sys.modules), end="")
+"""
+    assert python("-c", program) == ""
