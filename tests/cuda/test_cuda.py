@@ -64,7 +64,7 @@ from streamkernl.cuda import target
 from numba.cuda import dispatcher
 card = SimpleNamespace(compute_capability=(9, 0), id=0)
 learner = sk.OnlineLearner(sk.LSTM(8), 2, 2)
-with patch("numba.cuda.cudadrv.devices.get_context", lambda *_: SimpleNamespace(device=card)):
+with patch("numba.cuda.cudadrv.devices._runtime.get_or_create_context", lambda *_: SimpleNamespace(device=card)):
     with patch.object(dispatcher._Kernel, "bind"):
         (kernel,) = target._device_kernel(learner._machine.structure, learner._row.structure).overloads.values()
     print(len(kernel.library.get_cubin(cc=(9, 0)).code))
