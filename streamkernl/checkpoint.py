@@ -79,7 +79,7 @@ class Recipe(Settings):
         return cls(next(kind for kind in type(model).__mro__ if kind in _kinds.values()).__name__, model._arguments())
 
     def build(self) -> Any:
-        if self.model in streamkernl.__all__:
+        if self.model[:1].isupper() and self.model in dir(streamkernl):
             getattr(streamkernl, self.model)  # defines the class, if this is its first use
         if self.model not in _kinds:
             raise ValueError(f"it holds an unknown model, {self.model!r}")
