@@ -16,7 +16,7 @@ count = 10 if arguments.quick else 1000
 stream = tasks.SwitchingTeacher(period=10_000, cycle=count * 9 // 10)
 settings = {
     "Adam": {"optimizer": sk.Adam(3e-3)},
-    "Plastic, no renewal": {"optimizer": sk.Plastic(renewal=0, weight_decay=0)},
+    "Plastic, no decay": {"optimizer": sk.Plastic(renewal=0, weight_decay=0)},
     "Plastic (default)": {},
 }
 result = continual.compare(settings, stream, count * stream.period, seeds=3, folder=arguments.folder, cell=sk.LSTM(32))

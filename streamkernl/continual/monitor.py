@@ -88,11 +88,13 @@ class Monitor:
 
     def _learn(self, block: Block) -> np.ndarray:
         inputs, stay = block[0], self._stay
+        if not self.history.loss.length and len(inputs) > 1:
+            self.history.health.append(health(self.learner, inputs[:HEALTH_TICKS])._replace(tick=0))
         wanted = stay.phase.start + PROBE_TICKS - self.history.loss.length
         if stay.before is not None and wanted > 0:
             stay.probe.append((inputs[:wanted], block[1][:wanted]))
         losses = self.learner.run(*block).losses
-        stay.total += np.nansum(losses, dtype=float)
+        stay.total += float(np.nansum(losses, dtype=float))
         stay.labels += int(np.count_nonzero(~np.isnan(losses)))
         self.history.loss.add(losses)
         self._recovery.add(losses)

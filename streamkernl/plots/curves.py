@@ -53,7 +53,7 @@ def health(results: Any, measure: str = "saturated", ax: Axes | None = None) -> 
     for name, runs in _groups(results).items():
         samples = [np.array([(past.tick, getattr(past, measure)) for past in run.health]) for run in runs]
         handles[name] = _band(ax, [tuple(sample.reshape(-1, 2).T) for sample in samples])
-    ax.set_ylim(bottom=0)
+    ax.set_ylim(0, 1 if measure in ("saturated", "dormant") else None)
     legend(ax, handles)
     return ax
 
@@ -78,7 +78,14 @@ def _runs(value: Any) -> list[Any]:
 def _binned(run: Any, points: int) -> Series:
     curve = run.loss if isinstance(run, History) else run
     curve = curve.coarsened(points) if isinstance(curve, Curve) else Curve(points).add(curve)
-    return curve.ticks, curve.means
+    ticks, means = curve.ticks, curve.means
+    if 0 < curve.length % curve.width < curve.width / 2:
+        # A last bin with few ticks is noisy, and would pass for a late trend. It joins the one before.
+        start = (len(ticks) - 2) * curve.width
+        return np.append(ticks[:-2], (start + curve.length - 1) / 2), np.append(
+            means[:-2], curve.mean(start / curve.length)
+        )
+    return ticks, means
 
 
 def _band(ax: Axes, runs: Sequence[Any]) -> Any:

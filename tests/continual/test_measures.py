@@ -86,13 +86,13 @@ def test_measuring_changes_nothing_however_the_run_is_cut():
     plain, whole, cut = (sk.OnlineLearner(sk.LSTM(8), **stream.settings) for _ in range(3))
     losses = plain.run(*stream.take(20_000)).losses
     expected, monitor = continual.Monitor(whole, stream).run(20_000), continual.Monitor(cut, stream)
-    for ticks in (1, 6500, 0, 13_499):
+    for ticks in (2, 6499, 0, 13_499):
         found = monitor.run(ticks)
     assert_array_equal(flat(cut.weights), flat(plain.weights))
     assert_allclose(found.visits, expected.visits)
     assert_allclose([visit.loss for visit in found.visits], losses[:18_006].reshape(6, -1).mean(axis=1), rtol=1e-5)
     assert found.switches == [3001 * k for k in range(1, 7)]
-    assert [sample.tick for sample in found.health] == [8192, 16_384, 20_000]
+    assert [sample.tick for sample in found.health] == [0, 8192, 16_384, 20_000]
 
 
 @pytest.mark.parametrize(("sign", "forgetting"), [(-1, 4), (1, 0)])

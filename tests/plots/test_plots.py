@@ -48,6 +48,11 @@ def test_any_losses_draw_as_few_points(losses):
     pyplot.close(ax.figure)
 
 
+def test_a_short_last_bin_joins_the_one_before(ax):
+    plots.learning_curves(np.arange(1.0, 18.0), ax, points=4)
+    assert ax.lines[0].get_xydata().tolist() == [[3.5, 4.5], [12, 13]]
+
+
 def test_a_long_series_keeps_its_spike(ax):
     actual = np.zeros(2_000_000)
     actual[[1_234_567, 1_234_568]] = 9, np.nan
