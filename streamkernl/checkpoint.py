@@ -16,9 +16,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-import streamkernl
 from streamkernl.jit import Record
-from streamkernl.settings import Settings, decode, encode
+from streamkernl.settings import Settings, decode, encode, load_if_public
 
 FORMAT = 1
 HEADER = "streamkernl"
@@ -79,8 +78,7 @@ class Recipe(Settings):
         return cls(next(kind for kind in type(model).__mro__ if kind in _kinds.values()).__name__, model._arguments())
 
     def build(self) -> Any:
-        if self.model[:1].isupper() and self.model in dir(streamkernl):
-            getattr(streamkernl, self.model)  # defines the class, if this is its first use
+        load_if_public(self.model)
         if self.model not in _kinds:
             raise ValueError(f"it holds an unknown model, {self.model!r}")
         return _kinds[self.model](**self.arguments)

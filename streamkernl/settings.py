@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+import streamkernl
+
 
 class PlainNumbers(type):
     """Turns NumPy scalars among a class's arguments into Python's, whose arithmetic cannot overflow."""
@@ -43,11 +45,18 @@ def encode(value: Any) -> Any:
     raise TypeError(f"a checkpoint cannot hold the setting {value!r}")
 
 
+def load_if_public(name: str) -> None:
+    """Our classes are defined on first use, and a checkpoint may be that first use."""
+    if name[:1].isupper() and name in dir(streamkernl):
+        getattr(streamkernl, name)
+
+
 def decode(fields: dict[str, Any]) -> Any:
-    """The `object_hook` of `json.loads`. It imports nothing: a class must already be defined."""
+    """The `object_hook` of `json.loads`. It imports nothing from outside this package."""
     if "class" not in fields:
         return fields
     label = fields.pop("class")
+    load_if_public(label)
     if label not in Settings._known:
         raise ValueError(f"it needs the class {label}; if that is your own, import it first")
     return Settings._known[label](**fields)
