@@ -15,6 +15,7 @@ from ours import print_heading, print_row
 import streamkernl as sk
 
 CHUNK = 100_000
+SETTLING, JUDGED = 1000, 10_000  # ticks after a spike or a silence that are passed over, and that count
 # Its stream is a function of the tick, so a whole checkpoint equals a fresh run of the same length.
 VICTIM = """
 import os, sys, numpy as np, streamkernl as sk
@@ -46,9 +47,9 @@ def endure(name, rule, ticks):
         seconds[idle].append(time.process_time() - started)
         assert np.isfinite(result.predictions).all() and np.isfinite(result.losses).all()
         if spiked or place == 80:
-            recoveries.append(result.losses[CHUNK // 2 :].mean() / level)
+            recoveries.append(result.losses[SETTLING : SETTLING + JUDGED].mean() / level)
         if not idle:
-            level = result.losses[CHUNK // 2 :].mean()
+            level = result.losses[-JUDGED:].mean()
         memory.append(psutil.Process().memory_info().rss)
     slowdown = np.median(seconds[True]) / np.median(seconds[False])
     print_row(name, f"{learner.t:,}", f"{(memory[-1] - memory[99]) / 1e6:.1f}", slowdown, float(max(recoveries)))

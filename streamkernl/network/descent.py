@@ -97,8 +97,8 @@ class Descent(Record):
     def note(self: Any, seen: Any, prediction: Any, target: Any, is_class: Any) -> None:
         pass
 
-    def adapt(self: Any, rate: Any) -> tuple[Any, Any]:
-        return rate, self.weight_decay
+    def adapt(self: Any, rate: Any) -> tuple[Any, Any, Any]:
+        return rate, self.weight_decay, 1.0
 
     def step_at(self: Any, parameter: Parameter, k: int) -> Any:
         return self.step
@@ -111,7 +111,7 @@ def note(descent: Any, seen: Any, prediction: Any, target: Any, is_class: Any) -
 
 @hook
 def adapt(descent: Any, rate: Any) -> Any:
-    """The rate and the weight decay of the update that is beginning."""
+    """The rate and the weight decay of the update that is beginning, and how much it counts in the mean square."""
 
 
 @hook
@@ -142,13 +142,13 @@ class Paced(WithBoth):
             note_input(self.pace, seen, self.parameters[0].bias_column)
         note_label(self.pace, prediction, target, is_class)
 
-    def adapt(self, rate: Any) -> tuple[Any, Any]:
-        share, surprise = take_stock(self.pace)
+    def adapt(self, rate: Any) -> tuple[Any, Any, Any]:
+        share, surprise, presence = take_stock(self.pace)
         first, of_inputs = self.parameters[0], input_share(self.pace)
         if first.shares[len(first.shares) - 1] != of_inputs:
             for k in lanes(len(first.shares)):
                 first.shares[k] = where(k < first.bias_column + 1, first.shares[k], of_inputs)
-        return rate * share, self.weight_decay + self.renewal * surprise
+        return rate * share, self.weight_decay + self.renewal * surprise, presence
 
     def step_at(self, parameter: Parameter, k: int) -> Any:
         return self.step * parameter.shares[k]
@@ -195,8 +195,8 @@ def begin_update(descent: Descent, norm: Any) -> Any:
     descent.usual_square += USUAL_RATE * (seen * seen - descent.usual_square)
     descent.updates += 1
     descent.mean_weight = descent.mean_decay * descent.mean_weight + 1
-    descent.square_weight = descent.square_decay * descent.square_weight + 1
-    rate, weight_decay = adapt(descent, rate)
+    rate, weight_decay, presence = adapt(descent, rate)
+    descent.square_weight = descent.square_decay * descent.square_weight + presence
     descent.shrink = 1 - rate * weight_decay
     if descent.keeps_square:
         weight = descent.square_weight if descent.unbiased else 1 / (1 - descent.square_decay)

@@ -19,6 +19,9 @@ MARGIN = 0.03  # a rise smaller than this is taken for noise
 USUAL_SPANS = 16  # "usual" looks this many times further back than "recent"
 CENTRE_LABELS = 200  # the targets' variance is taken about their mean over so many labels
 OUTLIER = 10.0  # one label counts for at most this many times the variance
+QUIET = 1e-2  # below this share of their usual variance, targets are too quiet to measure an error by
+SILENT = 1e-8  # below this share, they say nothing about what is usual
+FAINTEST = 1e-4  # the least that an update counts
 FULL_STEP_ENERGY = 16.0  # inputs with more than this make their weights take smaller steps
 TINY, HUGE = 1e-20, 1e12
 
@@ -83,8 +86,11 @@ def note_label(pace: Pace, prediction: Any, target: Any, is_class: Any) -> None:
 
 
 @kernel
-def take_stock(pace: Pace) -> tuple[Any, Any]:
-    """Once an update. Returns the share of the rate to use, and the surprise."""
+def take_stock(pace: Pace) -> tuple[Any, Any, Any]:
+    """Once an update. Returns the share of the rate to use, the surprise, and how much the update counts.
+
+    A silent update hardly counts. Otherwise Adam's mean square would fade, and its first steps afterwards be huge.
+    """
     pace.age = min(pace.age + 1, USUAL_SPANS * pace.span)
     slow = 1 / pace.age
     fast, each_label = max(slow, 1 / pace.span), 1 / max(pace.labels, 1.0)
@@ -93,10 +99,14 @@ def take_stock(pace: Pace) -> tuple[Any, Any]:
     pace.labels = pace.error_sum = pace.variance_sum = 0.0
     variance = pace.variance + TINY
     pace.bound = min(sqrt(OUTLIER * max(variance, pace.usual_variance)), HUGE)
-    unexplained = min((pace.error + TINY) / variance, 1.0)
-    pace.usual_unexplained += slow * (unexplained - pace.usual_unexplained)
-    pace.usual_variance += slow * (variance - pace.usual_variance)
-    pace.usual_log_energy += slow * (log(1 + pace.input_energy) - pace.usual_log_energy)
-    # Targets that fall silent leave nothing to explain, and that is no reason to forget.
+    # On targets that fall silent, Adam would take full steps after ever smaller errors, and wander off what it knew.
+    yardstick = max(variance, QUIET * pace.usual_variance)
+    unexplained = min((pace.error + TINY) / yardstick, 1.0)
+    if variance > SILENT * pace.usual_variance:
+        pace.usual_unexplained += slow * (unexplained - pace.usual_unexplained)
+        pace.usual_variance += slow * (variance - pace.usual_variance)
+        pace.usual_log_energy += slow * (log(1 + pace.input_energy) - pace.usual_log_energy)
     liveliness = min(variance / pace.usual_variance, 1.0)
-    return max(sqrt(unexplained), SLOWEST), liveliness * max(unexplained - pace.usual_unexplained - MARGIN, 0.0)
+    share = max(sqrt(unexplained), SLOWEST * variance / yardstick)
+    surprise = liveliness * max(unexplained - pace.usual_unexplained - MARGIN, 0.0)
+    return share, surprise, max(max(variance / yardstick, unexplained), FAINTEST)

@@ -71,11 +71,21 @@ def test_one_wild_target_is_not_taken_for_a_change():
     assert learner.run(X, Y).losses[100:].mean() < 1.5 * calm.mean()
 
 
-def test_silence_does_not_wipe_the_weights():
-    learner, *_ = trained()
-    before = np.linalg.norm(learner.weights["layer0.input"])
-    learner.run(np.zeros((50_000, 4)), np.zeros(50_000))
-    assert np.linalg.norm(learner.weights["layer0.input"]) > 0.9 * before
+@pytest.mark.parametrize("rule", [None, sk.KeRNL()], ids=["default", "kernl"])
+def test_what_was_learned_outlasts_a_long_silence(rule):
+    X, Y = tasks.DelayLine(seed=1).take(200_000)
+    Y = Y + np.random.default_rng(0).normal(0, 0.1, Y.shape)
+    learner = sk.OnlineLearner(sk.RNN(32), 4, 1, rule=rule, seed=1)
+    before = learner.run(X, Y).losses[-5000:].mean()
+    learner.run(np.zeros((300_000, 4)), np.zeros(300_000))
+    assert learner.run(X[:2000], Y[:2000]).losses[200:].mean() < 1.5 * before
+
+
+def test_targets_that_shrink_for_good_are_still_learned():
+    X, Y = tasks.DelayLine(seed=1).take(300_000)
+    learner = sk.OnlineLearner(sk.LSTM(32), 4, 1)
+    learner.run(X, Y)
+    assert learner.run(X, Y[:, 0] / 30).losses[-5000:].mean() < 0.05 * np.var(Y / 30)
 
 
 @pytest.mark.parametrize(("inputs", "scale", "bound"), [(100, 1, 0.004), (4, 30, 0.1)])

@@ -6,7 +6,7 @@ import streamkernl as sk
 
 
 class Optimizer:
-    usual_square = 0
+    usual_square, counted, presence = 0, 0, 1
 
     def __init__(self, settings, bias_columns):
         self.settings, self.bias_columns, self.t, self.means, self.squares = settings, bias_columns, 0, {}, {}
@@ -30,6 +30,7 @@ class Optimizer:
         scale = (limit / max(norm, limit)) ** 2
         scale = o.clip / norm if o.clip and scale * norm > o.clip else scale
         rate, weight_decay = self.adapt(rate)
+        self.counted += (1 - getattr(o, "smoothing", 0)) * (self.presence - self.counted)  # 1 - smoothing^t, as a rule
         for k, (w, g) in enumerate(zip(parameters, gradients, strict=True)):
             direction = self.direction(k, scale * g)
             decays = np.arange(w.shape[1]) != self.bias_columns[k]
@@ -43,7 +44,7 @@ class Optimizer:
         square = self.squares[k] = o.smoothing * self.squares.get(k, 0) + (1 - o.smoothing) * g**2
         if isinstance(o, sk.Adam):
             self.means[k] = o.momentum * self.means.get(k, 0) + (1 - o.momentum) * g
-            g, square = self.means[k] / (1 - o.momentum**self.t), square / (1 - o.smoothing**self.t)
+            g, square = self.means[k] / (1 - o.momentum**self.t), square / self.counted
         return g / np.sqrt(square + o.epsilon**2)
 
 
@@ -65,12 +66,15 @@ class Plastic(Optimizer):
         self.error += (error - self.error) / recent
         self.variance += (variance - self.variance) / recent
         self.bound = np.sqrt(10 * max(self.variance, self.usual_variance))
-        unexplained = min(self.error / self.variance, 1)
-        self.usual_unexplained += (unexplained - self.usual_unexplained) / usual
-        self.usual_variance += (self.variance - self.usual_variance) / usual
-        self.log_energy += (np.log1p(self.energy) - self.log_energy) / usual
+        yardstick = max(self.variance, 1e-2 * self.usual_variance)
+        unexplained = min(self.error / yardstick, 1)
+        if self.variance > 1e-8 * self.usual_variance:
+            self.usual_unexplained += (unexplained - self.usual_unexplained) / usual
+            self.usual_variance += (self.variance - self.usual_variance) / usual
+            self.log_energy += (np.log1p(self.energy) - self.log_energy) / usual
+        self.presence = max(self.variance / yardstick, unexplained, 1e-4)
         surprise = max(unexplained - self.usual_unexplained - 0.03, 0) * min(self.variance / self.usual_variance, 1)
-        return rate * max(np.sqrt(unexplained), 0.05), o.weight_decay + o.renewal * surprise
+        return rate * max(np.sqrt(unexplained), 0.05 * self.variance / yardstick), o.weight_decay + o.renewal * surprise
 
     def shares(self, k, w):
         """The columns are [units, 1, inputs]. Only the inputs of the first layer are not units."""
