@@ -64,7 +64,7 @@ def main() -> None:
         print(f"| {name} | {cost:.1f} | {microseconds[0] / cost:.1f} |")
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-c", "import streamkernl as sk; sk.Forecaster().update(1.0)"]
-        environment = os.environ | {"STREAMKERNL_CACHE": folder}
+        environment = os.environ | {"NUMBA_CACHE_DIR": folder}
         cold, warm = (seconds(lambda: subprocess.run(command, env=environment, check=True)) for _ in range(2))
         forecaster, path = sk.Forecaster(), Path(folder, "saved")
         forecaster.run(SERIES)

@@ -7,6 +7,7 @@ of that size, and the matrix products at the measured peak. Small networks are f
 import copy
 import functools
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -133,7 +134,7 @@ def start_up(folder):
         started = time.perf_counter()
         subprocess.run(
             [sys.executable, *arguments],
-            env=os.environ | {"STREAMKERNL_CACHE": folder},
+            env=os.environ | {"NUMBA_CACHE_DIR": folder},
             check=True,
             capture_output=True,
         )
@@ -146,7 +147,7 @@ def start_up(folder):
         "first forecast": "sk.Forecaster().update(1)",
     }
     for name, program in programs.items():
-        [os.remove(entry) for entry in os.scandir(folder)]
+        shutil.rmtree(folder, ignore_errors=True)
         cold, *warm = (seconds("-c", f"import streamkernl as sk; {program}") for _ in range(4))
         print_row(name, cold, min(warm))
     empty = "import numba; numba.njit(lambda: None)()"
@@ -159,4 +160,4 @@ if __name__ == "__main__":
     ticks()
     with tempfile.TemporaryDirectory() as folder:
         storage(folder)
-        start_up(folder)
+        start_up(f"{folder}/cache")

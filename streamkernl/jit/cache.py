@@ -11,7 +11,6 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,8 +33,9 @@ from streamkernl.jit.record_access import record_type
 from streamkernl.jit.records import Record, Structure
 
 PACKAGE = Path(__file__).resolve().parents[1]
-CORE = ("jit", "cells", "network", "rules", "engine")  # imports point one way, so these depend on no other
 MOST_FILES = 512
+# Read now, beside the imports: a later edit must not lend its hash to the code in memory.
+SOURCES = hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))).hexdigest()
 PLAIN = {int: types.int64, object: BORROWED}
 
 
@@ -92,27 +92,15 @@ def _classes(structures: Any) -> list[type]:
 
 
 def folder() -> Path:
-    return Path(os.environ.get("STREAMKERNL_CACHE") or platformdirs.user_cache_dir(PACKAGE.name, False))
-
-
-@cache
-def _sources(part: str) -> str:
-    """A hash of one folder of the package, or of all of it for a module that stands alone."""
-    root = PACKAGE / part if (PACKAGE / part).is_dir() else PACKAGE
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(root.rglob("*.py")))).hexdigest()
-
-
-for _part in CORE:  # read now, beside the imports: a later edit must not lend its hash to the code in memory
-    _sources(_part)
+    chosen = numba.config.CACHE_DIR
+    return Path(chosen) / PACKAGE.name if chosen else platformdirs.user_cache_path(PACKAGE.name, False)
 
 
 def _path(owners: list[Any], kinds: tuple[Any, ...]) -> Path:
-    parts = sorted({*CORE, *(owner.__module__.split(".")[1] for owner in owners)})
     facts = (
         [f"{owner.__module__}.{owner.__qualname__}" for owner in owners],
         [kind.name for kind in kinds],
-        [_sources(part) for part in parts],
-        (OPTIONS, processor.description(), numba.config.BOUNDSCHECK),
+        (SOURCES, OPTIONS, processor.description()),
         (numba.__version__, llvmlite.__version__, sys.version),
     )
     return folder() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.code"

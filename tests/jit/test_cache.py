@@ -26,7 +26,7 @@ print("compiled" if compiles.buffer else "loaded", end="")
 @pytest.fixture
 def tick(python, tmp_path):
     def run(*reals, cache=tmp_path / "cache", **options):
-        return python("-c", PROGRAM, *(reals or ["float32"]), STREAMKERNL_CACHE=str(cache), **options)
+        return python("-c", PROGRAM, *(reals or ["float32"]), NUMBA_CACHE_DIR=str(cache), **options)
 
     return run
 
@@ -52,7 +52,7 @@ def test_it_works_with_nowhere_to_write(tick, tmp_path):
 
 def test_a_damaged_file_or_another_processor_compiles_anew(tick, tmp_path):
     tick()
-    (stored,) = (tmp_path / "cache").iterdir()
+    (stored,) = tmp_path.glob("cache/*/*")
     stored.write_bytes(stored.read_bytes()[:-9])
     assert [tick(), tick(), tick(NUMBA_CPU_NAME="generic")] == ["0.462 compiled", "0.462 loaded", "0.462 compiled"]
 

@@ -63,7 +63,9 @@ def test_gamma_finds_the_true_decay(cost):
     assert_allclose(learner.beta / learner.beta[0, 0], np.eye(4), atol=0.03)
 
 
-@pytest.mark.parametrize("cell", [sk.RNN(3), sk.LSTM(2), [sk.GRU(2, memory=2), sk.RNN(2)]], ids=["rnn", "lstm", "stack"])
+@pytest.mark.parametrize(
+    "cell", [sk.RNN(3), sk.LSTM(2), [sk.GRU(2, memory=2), sk.RNN(2)]], ids=["rnn", "lstm", "stack"]
+)
 def test_uoro_is_unbiased(cell):
     learner, episodes = make(cell, sk.UORO()), np.tile(X[:5], (200, 1, 1))
     targets, means = np.ones((200, 2)), []
