@@ -63,7 +63,10 @@ def curve(values: Sequence[float] | np.ndarray, points: int = 100) -> list[float
 def spread(values: Iterable[float], form: str = ".4f") -> str:
     """The median, and the range in brackets."""
     found = list(values)
-    return f"{np.median(found):{form}}" + f" ({min(found):{form}} to {max(found):{form}})" * (len(found) > 1)
+    low, middle, high = (
+        format(value, form) if value < 100 else "diverged" for value in (min(found), np.median(found), max(found))
+    )
+    return middle + f" ({low} to {high})" * (len(found) > 1)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -25,7 +25,7 @@ def main() -> None:
                 study.spread(run["error"] for run in runs),
                 f"{np.nanmedian([run['cosines'][len(run['cosines']) // 2 :] for run in runs]):.2f}",
                 f"{np.median([run['saturated'] for run in runs]):.0%}",
-                f"{np.median([1 / min(run['gammas'][1]) for run in runs]):,.0f}",
+                f"{np.median([1 / min(run['gammas'][1]) for run in runs]):,.1f}",
             ]
             for method, runs in results.items()
         ),

@@ -36,12 +36,15 @@ def adding(method: str, length: int, minibatches: int, batch: int, seed: int) ->
     """Every batch is new, so its loss before the update is a held-out loss. The last twentieth is the score."""
     learner, batches = make_learner(method, length, seed), sk.tasks.Adding(length, seed=seed).batches(batch)
     has_kernel = isinstance(learner.settings.rule, sk.KeRNL)
-    losses, cosines, gammas = np.empty(minibatches), [], [learner.gamma.tolist()] if has_kernel else []
+    losses, cosines, gammas = np.full(minibatches, np.inf), [], [learner.gamma.tolist()] if has_kernel else []
     for index in trange(minibatches, desc=f"{method}, T={length}, seed {seed}", leave=False, disable=None):
         X, Y = next(batches)
-        if has_kernel and index % -(-minibatches // PROBES) == 0:
-            cosines.append(sk.gradient_cosine(learner, X, Y))
-        losses[index] = learner.learn_batch(X, Y).losses.mean()
+        try:
+            if has_kernel and index % -(-minibatches // PROBES) == 0:
+                cosines.append(sk.gradient_cosine(learner, X, Y))
+            losses[index] = learner.learn_batch(X, Y).losses.mean(dtype=float)
+        except sk.DivergenceError:  # an IRNN's state has no bound
+            return {"error": np.inf, "curve": study.curve(losses)}
     return {
         "error": losses[-minibatches // 20 :].mean(),
         "curve": study.curve(losses),

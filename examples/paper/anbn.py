@@ -19,12 +19,12 @@ METHODS = {  # the rule, and the paper's bits
     "uoro": (sk.UORO(), "0.147"),
     "default": (None, ""),
 }
+OPTIMIZERS = {"paper": sk.Adam(1e-3, decay=0.03), "default": None}
 
 
-def anbn(method: str, ticks: int, seed: int) -> study.Run:
-    """The score is the mean over the last tenth. The default rule comes with the default optimizer."""
-    task, rule = sk.tasks.AnBn(seed=seed), METHODS[method][0]
-    optimizer = sk.Adam(1e-3, decay=0.03) if rule else None
+def anbn(method: str, chosen: str, ticks: int, seed: int) -> study.Run:
+    """The score is the mean over the last tenth."""
+    task, rule, optimizer = sk.tasks.AnBn(seed=seed), METHODS[method][0], OPTIMIZERS[chosen]
     learner = sk.OnlineLearner(sk.LSTM(64), **task.settings, rule=rule, optimizer=optimizer, seed=seed)
     chunks = task.chunks(10_000, ticks)
     progress = tqdm(chunks, f"{method}, seed {seed}", -(-ticks // 10_000), leave=False, disable=None)
@@ -36,16 +36,18 @@ def main() -> None:
     parser = study.parser(__doc__, "anbn.png", seeds=5)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="those to run")
     parser.add_argument("--ticks", type=study.count, default=1_000_000, help="in each run")
-    options = study.parse(parser, methods=["kernl", "literal", "tbptt-16"], ticks=30_000)
-    figure, (axes,) = study.panels(1)
-    rows = []
-    for method in options.methods:
-        runs = study.over_seeds(options, anbn, method, options.ticks)
-        rows.append([method, study.spread(run["bits"] for run in runs), METHODS[method][1]])
-        study.draw(axes, options.ticks, [run["curve"] for run in runs], method)
-    axes.axhline(sk.tasks.AnBn().floor / math.log(2), color="gray", linestyle=":", label="the floor")
-    axes.set(xlabel="ticks", ylabel="bits a symbol", ylim=(0.13, 0.6 if options.quick else 0.32))
-    study.print_table(["Method", "Bits", "The paper"], rows)
+    options = study.parse(parser, methods=["kernl", "tbptt-16"], ticks=30_000)
+    figure, axes = study.panels(len(OPTIMIZERS))
+    rows = {method: [method, METHODS[method][1]] for method in options.methods}
+    for chosen, panel in zip(OPTIMIZERS, axes, strict=True):
+        for method, row in rows.items():
+            runs = study.over_seeds(options, anbn, method, chosen, options.ticks)
+            row.append(study.spread((run["bits"] for run in runs), ".3f"))
+            study.draw(panel, options.ticks, [run["curve"] for run in runs], method)
+        panel.axhline(sk.tasks.AnBn().floor / math.log(2), color="gray", linestyle=":", label="the floor")
+        panel.set(title=f"{chosen} optimizer", xlabel="ticks", ylim=(0.13, 0.6 if options.quick else 0.34))
+    axes[0].set_ylabel("bits a symbol")
+    study.print_table(["Method", "The paper", "The paper's optimizer", "The default optimizer"], rows.values())
     study.finish(figure, options.figure)
 
 

@@ -44,6 +44,11 @@ def stand_ins(count: int = 500) -> Digits:
     return 255 * ((ticks >= 0) & (ticks <= 3 * labels[:, None])), labels
 
 
+def draw(digits: Digits, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    chosen = rng.integers(len(digits[1]), size=count)
+    return digits[0][chosen, :, None] / 255, digits[1][chosen]
+
+
 def make_learner(method: str, ticks: int, seed: int) -> sk.OnlineLearner:
     irnn = sk.RNN(100, "relu", "identity", memory=ticks)
     literal = sk.KeRNL(literal=True, cost="cosine", optimizer=sk.RMSprop(1e-8))
@@ -78,16 +83,20 @@ def main() -> None:
         parser.error(f"cannot read MNIST from {options.folder}: {error}")
 
     def mnist(method: str, digits: int, minibatches: int, batch: int, seed: int) -> study.Run:
+        """`digits` tells the kept runs on different data apart."""
         learner, rng = make_learner(method, train[0].shape[1], seed), np.random.default_rng(seed)
         accuracies, cosines = [], []
-        for index in trange(minibatches, desc=f"{method}, seed {seed}", leave=False, disable=None):
-            chosen = rng.integers(digits, size=batch)
-            learner.learn_batch(train[0][chosen] / 255, train[1][chosen])
-            if (index + 1) * CHECKS // minibatches > len(accuracies):
-                chosen = rng.integers(digits, size=64)
-                cosines.append(sk.gradient_cosine(learner, train[0][chosen, :, None] / 255, train[1][chosen]))
-                accuracies.append(accuracy(learner, test[0][:CHECK_DIGITS], test[1][:CHECK_DIGITS]))
-        return {"accuracy": accuracy(learner, *test), "curve": accuracies, "cosines": cosines}
+        try:
+            for index in trange(minibatches, desc=f"{method}, seed {seed}", leave=False, disable=None):
+                learner.learn_batch(*draw(train, batch, rng))
+                while (index + 1) * CHECKS // minibatches > len(accuracies):
+                    cosines.append(sk.gradient_cosine(learner, *draw(train, 64, rng)))
+                    accuracies.append(accuracy(learner, test[0][:CHECK_DIGITS], test[1][:CHECK_DIGITS]))
+            final = accuracy(learner, *test)
+        except sk.DivergenceError:  # an IRNN's state has no bound, and then it gets no digit right
+            final = 0.0
+        accuracies, cosines = ((values + [0.0] * CHECKS)[:CHECKS] for values in (accuracies, cosines))
+        return {"accuracy": final, "curve": accuracies, "cosines": cosines}
 
     figure, (left, right) = study.panels(2)
     rows = []
