@@ -14,7 +14,7 @@ from streamkernl.checkpoint import Arrays, Model, take
 from streamkernl.learner import OnlineLearner
 from streamkernl.network.optimizers import Adam, Optimizer
 from streamkernl.rules import TBPTT, Rule
-from streamkernl.settings import check_number, check_whole
+from streamkernl.settings import check_kind, check_number, check_whole
 
 DEFAULT_CELL = LSTM(384, memory=4)
 DEFAULT_RULE = TBPTT(16)
@@ -24,18 +24,25 @@ LONGEST_SAMPLE = 100_000_000
 Bytes = bytes | bytearray | memoryview
 
 
-def suited_optimizer(cells: Sequence[Cell]) -> Adam:
-    """In one pass, large early steps that shrink with the root of time do best. Wider layers need smaller ones."""
+def suited_optimizer(cells: Sequence[Cell], rule: Rule) -> Adam:
+    """In one pass, large early steps that shrink with the root of time do best.
+
+    Wider and deeper networks need smaller ones, and so do rules that update more often.
+    """
+    for cell in cells:
+        check_kind("cell", cell, Cell, "sk.LSTM(64)")
+    check_kind("rule", rule, Rule, "sk.KeRNL()")
+    share = min(rule.ticks_an_update() / DEFAULT_RULE.window, 1)
     units = max(cell.units for cell in cells)
     has_memory_cells = all(len(cell.variables) > 1 for cell in cells)
     rate = (0.4 if has_memory_cells else 0.1) / math.sqrt(max(units, 64)) / len(cells)
-    return Adam(rate, decay=0.1, momentum=0.5)
+    return Adam(rate * share**0.75, decay=0.1 * share**0.5, momentum=0.5**share)
 
 
 class TextModel(Model):
     """Learns any bytes in one pass and in flat memory, starting from random weights.
 
-    `cell` is a cell or a list of them, as for `OnlineLearner`. The default optimizer suits the cell's size.
+    `cell` is a cell or a list of them, as for `OnlineLearner`. The default optimizer suits the cell and the rule.
 
     >>> import streamkernl as sk
     >>> model = sk.TextModel(sk.LSTM(32, memory=4))
@@ -55,10 +62,9 @@ class TextModel(Model):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        if optimizer is None:
-            cells: Any = cell if isinstance(cell, list | tuple) else [cell]
-            # Anything but cells is left for the learner to refuse.
-            optimizer = suited_optimizer(cells) if cells and all(isinstance(one, Cell) for one in cells) else None
+        cells: Any = cell if isinstance(cell, list | tuple) else [cell]
+        if optimizer is None and cells:
+            optimizer = suited_optimizer(cells, rule)
         self.learner = OnlineLearner(
             cell, 256, 256, rule=rule, optimizer=optimizer, loss="cross_entropy", seed=seed, symbols=True
         )

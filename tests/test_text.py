@@ -64,6 +64,11 @@ def test_other_cells_beat_the_frequencies(cell):
     assert sk.TextModel(cell).learn(text)[-5000:].mean() < -shares @ np.log2(shares) - 0.5
 
 
+@pytest.mark.parametrize("rule", [sk.KeRNL(), sk.UORO()], ids=["kernl", "uoro"])
+def test_rules_that_update_on_every_byte_get_a_rate_that_they_can_bear(rule):
+    assert sk.TextModel(sk.LSTM(64, memory=4), rule=rule).learn(ENGLISH[:15_000])[-5000:].mean() < 4.5
+
+
 def test_a_saved_or_copied_model_goes_on_exactly(tmp_path):
     model = small(seed=3)
     model.learn(TEXT[:1003])

@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--layers", type=int, metavar="N", help="(default: 1)")
     group.add_argument("--rule", choices=RULES, help="(default: tbptt)")
     group.add_argument("--window", type=int, metavar="N", help="for tbptt and traced (default: 16)")
-    group.add_argument("--rate", type=float, help="Adam's (default: suited to the cell's size)")
-    group.add_argument("--decay", type=float, help="update t has rate / (1 + decay * sqrt(t)) (default: 0.1)")
+    group.add_argument("--rate", type=float, help="Adam's (default: suited to the cell and rule)")
+    group.add_argument("--decay", type=float, help="update t has rate / (1 + decay * sqrt(t)) (default: likewise)")
     group.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
 
 
@@ -78,10 +78,11 @@ def _settings(arguments: argparse.Namespace, saved: Any = None) -> dict[str, Any
         rule = getattr(sk, RULES[arguments.rule])()
     if given("window") and not hasattr(rule, "window"):
         raise ValueError(f"--window goes only with --rule {' or '.join(WINDOWED_RULES)}")
-    optimizer = saved.optimizer if saved else suited_optimizer(cells)
+    rule = dataclasses.replace(rule, **given("window"))
+    optimizer = saved.optimizer if saved else suited_optimizer(cells, rule)
     return {
         "cell": tuple(cells),
-        "rule": dataclasses.replace(rule, **given("window")),
+        "rule": rule,
         "optimizer": dataclasses.replace(optimizer, **given("rate", "decay")),
         "seed": given("seed").get("seed", saved.seed if saved else 0),
     }
