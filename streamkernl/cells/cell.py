@@ -14,7 +14,7 @@ Step = Callable[[Any, Any], Derivatives]
 
 
 class Gate(NamedTuple):
-    """One row of weights for each unit. Every gate has a bias."""
+    """One row of weights for each unit. Every gate has a bias. List those that see no state last: they cost less."""
 
     name: str
     drives: str = "h"  # the state variable that it acts on directly

@@ -16,18 +16,18 @@ from streamkernl.jit import sigmoid, tanh
 class GRU(Cell):
     """The candidate's two sums count as a gate each, since the reset comes between them."""
 
-    gates = (Gate("reset"), Gate("update"), Gate("from_input", sees_state=False), Gate("from_state", sees_input=False))
+    gates = (Gate("reset"), Gate("update"), Gate("from_state", sees_input=False), Gate("from_input", sees_state=False))
 
     @staticmethod
     def step(net: Any, state: Any) -> Derivatives:
         reset, keep = sigmoid(net[0]), sigmoid(net[1])
-        candidate = tanh(net[2] + reset * net[3])
+        candidate = tanh(net[3] + reset * net[2])
         through = (1 - keep) * (1 - candidate * candidate)
         slopes = (
-            through * net[3] * reset * (1 - reset),
+            through * net[2] * reset * (1 - reset),
             (state[0] - candidate) * keep * (1 - keep),
-            through,
             through * reset,
+            through,
         )
         return (candidate + keep * (state[0] - candidate),), slopes, (keep,), (1.0,)
 

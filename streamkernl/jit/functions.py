@@ -78,15 +78,24 @@ def _log(x: Expression) -> Expression:
     return x.like(builder.sitofp(doublings, x.kind.llvm)) * math.log(2) + ratio * series
 
 
+def _by_halves(x: Expression, instruction: str, operands: Callable[[Any], tuple[Any, ...]]) -> Expression:
+    halves = [shuffle(x.builder, x.value, x.value, range(start, start + 8)) for start in (0, 8)]
+    low, high = (call_llvm(x.builder, instruction, half.type, *operands(half)) for half in halves)
+    return x.like(shuffle(x.builder, low, high, range(16)))
+
+
 def _rough_rsqrt(x: Expression) -> Expression:
     builder = x.builder
     if x.kind == Pack(32, 16) and processor.has("avx512f"):
         every_lane = ir.IntType(16)(-1)
         return x.like(call_llvm(builder, "llvm.x86.avx512.rsqrt14.ps.512", x.kind.llvm, x.value, x.value, every_lane))
     if x.kind == Pack(32, 16) and processor.has("avx"):
-        halves = [shuffle(builder, x.value, x.value, range(start, start + 8)) for start in (0, 8)]
-        low, high = (call_llvm(builder, "llvm.x86.avx.rsqrt.ps.256", half.type, half) for half in halves)
-        return x.like(shuffle(builder, low, high, range(16)))
+        return _by_halves(x, "llvm.x86.avx.rsqrt.ps.256", lambda half: (half,))
+    if x.kind == Pack(64, 16) and processor.has("avx512f"):
+        root = _by_halves(x, "llvm.x86.avx512.rsqrt14.pd.512", lambda half: (half, half, ir.IntType(8)(-1)))
+        for _ in range(2):  # each of Newton's steps doubles the 14 good bits
+            root = root * 0.5 * (x.like(1) - x * root * root) + root
+        return root
     return x.like(1) / x.intrinsic("sqrt")
 
 

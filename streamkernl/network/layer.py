@@ -28,6 +28,7 @@ from streamkernl.network.tape import Tape, activate
 class Layer(Record):
     units: Size
     takes_symbols: Size
+    recurrent_gates: Size  # those after so many see no state
     drives: Scratch[Indices]  # [gate]: the variable that it acts on
     weights: Parameter  # [gate, unit, column]
     tape: Tape
@@ -48,6 +49,7 @@ class Layer(Record):
             real,
             units=units,
             takes_symbols=symbols,
+            recurrent_gates=max((k + 1 for k, gate in enumerate(cell.gates) if gate.sees_state), default=1),
             drives=np.array([cell.variables.index(gate.drives) for gate in cell.gates], np.int64),
             weights=Parameter(real, (gates, units, columns), spans, bias_column=units),
             tape=Tape(real, cell, slots, episodes * span),
@@ -74,6 +76,11 @@ class Layer(Record):
 
 
 @kernel
+def recurrent_weights(layer: Layer) -> Any:
+    return layer.weights.value[: layer.recurrent_gates, :, : layer.units]
+
+
+@kernel
 def present(layer: Layer, slot: int, x: Any) -> None:
     """Give the layer its input for a slot: a row of numbers, or a row that holds a symbol's index."""
     if layer.takes_symbols:
@@ -96,7 +103,7 @@ def admit_symbol(layer: Layer, slot: int) -> None:
 @kernel
 def advance_layer(layer: Layer, before: int, slot: int, ticks: int, episodes: int, primed: Any) -> None:
     """net = W [h, 1, x], and then the cell, for some ticks over which the weights stand still."""
-    tape, recurrent = layer.tape, layer.weights.value[:, :, : layer.units]
+    tape, recurrent = layer.tape, recurrent_weights(layer)
     add_inputs(layer, slot, ticks * episodes, primed)
     for tick in range(ticks):
         row = tick * episodes

@@ -19,8 +19,10 @@ from streamkernl.jit import (
     lanes,
     multiply,
     multiply_transposed_steadily,
+    total,
     zeros,
 )
+from streamkernl.network.descent import Descent, descend, energy_of
 from streamkernl.network.layer import Layer
 from streamkernl.network.losses import LOSSES, link
 from streamkernl.network.parameter import Parameter
@@ -77,6 +79,28 @@ def readout_gradient(readout: Readout, top: Layer, row: int, slot: int, count: i
     for m in range(count):
         for j in lanes(error.shape[2]):
             readout.bias.gradient[0, j, 0] += error[m, 0, j]
+
+
+@kernel
+def readout_energy(readout: Readout, h: Any) -> Any:
+    """That of a single tick's gradient, outer([h, 1], error), which need not be stored."""
+    of_h, of_error = 0.0, 0.0
+    for j in lanes(len(h)):
+        of_h += h[j] * h[j]
+    for j in lanes(len(readout.sums)):
+        of_error += energy_of(readout.error[0, 0, j])
+    return (total(of_h) + 1) * total(of_error)
+
+
+@kernel
+def step_readout(readout: Readout, h: Any, descent: Descent, scale: Any) -> None:
+    error = readout.error[0, 0]
+    for j in lanes(len(h)):
+        seen = scale * h[j]
+        for k in range(len(error)):
+            descend(descent, readout.weights, 0, j, k, seen * error[k], False)
+    for j in lanes(len(error)):
+        descend(descent, readout.bias, 0, j, 0, scale * error[j], True)
 
 
 @kernel

@@ -6,7 +6,7 @@
 from typing import Any
 
 from streamkernl.jit import add_outer, clamp, each, kernel, lanes, multiply_transposed, subroutine
-from streamkernl.network.layer import Layer
+from streamkernl.network.layer import Layer, recurrent_weights
 
 
 @kernel
@@ -44,7 +44,7 @@ def backpropagate(layer: Layer, last: int, ticks: int, episodes: int, ring: int,
     With `beyond`, it leaves in `blame` the derivative by the state before the earliest of them.
     """
     fill_blame(layer, episodes, 0.0)
-    recurrent, slot = layer.weights.value[:, :, : layer.units], last
+    recurrent, slot = recurrent_weights(layer), last
     for tick in range(ticks):
         for e in range(episodes):
             for j in lanes(layer.units):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from streamkernl.jit import kernel, lanes, multiply, subroutine, total
-from streamkernl.network.layer import Layer
+from streamkernl.network.layer import Layer, recurrent_weights
 
 
 @kernel
@@ -24,7 +24,7 @@ def take_from_below(layer: Layer, change: Any, below: Any) -> None:
 def push_forward(layer: Layer, tangents: Any, change: Any) -> None:
     """Move `tangents` [row, variable, unit] on by a tick in which the sums also `change` [row, gate, unit]."""
     tape, variables = layer.tape, tangents.shape[1]
-    multiply(change, layer.weights.value[:, :, : layer.units], tangents[:, 0], True, False)
+    multiply(change, recurrent_weights(layer), tangents[:, 0], True, False)
     for row in range(len(tangents)):
         for j in lanes(layer.units):
             for variable in range(variables):

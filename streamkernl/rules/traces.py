@@ -33,14 +33,12 @@ from streamkernl.network.descent import (
     begin_update,
     descend,
     energy_of,
-    gradient_energy,
     norm_from,
-    spend_gradient,
 )
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network, top_layer
 from streamkernl.network.parameter import Parameter, span
-from streamkernl.network.readout import Readout, feed_back, readout_gradient
+from streamkernl.network.readout import Readout, feed_back, readout_energy, step_readout
 from streamkernl.rules.backward import credit_gates, expose, fade, fill_blame, gather, pass_down
 from streamkernl.rules.rule import RuleState
 
@@ -152,11 +150,10 @@ class Traces(RuleState):
             bound = bound_gradient(eligibility, layer)
             energy += measure_gradient(eligibility, layer) if labelled and descent.clip < math.inf else bound
         if labelled:
-            readout_gradient(readout, top_layer(network), 0, 0, 1)
-            energy += gradient_energy(readout.weights) + gradient_energy(readout.bias)
-            scale = begin_update(descent, norm_from(energy))
-            spend_gradient(descent, readout.weights, scale)
-            spend_gradient(descent, readout.bias, scale)
+            h = top_layer(network).tape.state[0, 0]
+            scale = begin_update(descent, norm_from(energy + readout_energy(readout, h)))
+            if not descent.diverged:
+                step_readout(readout, h, descent, scale)
         for index in range(len(self.layers)):
             learning = labelled and not descent.diverged
             pass_over_weights(self.layers[index], network.layers[index], descent, learning, scale, key & 1)

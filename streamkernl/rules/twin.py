@@ -22,7 +22,7 @@ from streamkernl.jit import (
     wipe,
     zeros,
 )
-from streamkernl.network.layer import Layer
+from streamkernl.network.layer import Layer, recurrent_weights
 from streamkernl.network.tape import Tape, activate
 
 LINEAR_RANGE = 0.1  # the root-mean-square gap past which the twin is a different trajectory, not a perturbed one
@@ -57,7 +57,7 @@ def advance_twin(twin: Twin, layer: Layer, slot: int, episodes: int, key: int, h
     """One tick, with the decay that stands in the layer's `carry`."""
     tape, units = twin.tape, layer.units
     if not has_response:
-        multiply(twin.response, layer.weights.value[:, :, :units], twin.gap[:episodes, 0], False, True)
+        multiply(twin.response, recurrent_weights(layer), twin.gap[:episodes, 0], False, True)
     for e in range(episodes):
         for gate in range(len(layer.drives)):
             for j in lanes(units):

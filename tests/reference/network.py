@@ -16,7 +16,7 @@ def cell_step(cell, net, state):
         return np.array([sigmoid(net[3]) * np.tanh(c), c])
     if isinstance(cell, sk.GRU):
         z = sigmoid(net[1])
-        return np.array([z * state[0] + (1 - z) * np.tanh(net[2] + sigmoid(net[0]) * net[3])])
+        return np.array([z * state[0] + (1 - z) * np.tanh(net[3] + sigmoid(net[0]) * net[2])])
     return {"tanh": np.tanh(net), "relu": net * (net.real > 0), "linear": net}[cell.activation]
 
 
