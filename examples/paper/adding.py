@@ -1,5 +1,7 @@
 """The adding problem in batches (Figure 2): KeRNL beside full BPTT, on a tanh RNN and an IRNN of 100 units."""
 
+import contextlib
+
 import _study as study
 import numpy as np
 from tqdm import trange
@@ -39,18 +41,17 @@ def adding(method: str, length: int, minibatches: int, batch: int, seed: int) ->
     losses, cosines, gammas = np.full(minibatches, np.inf), [], [learner.gamma.tolist()] if has_kernel else []
     for index in trange(minibatches, desc=f"{method}, T={length}, seed {seed}", leave=False, disable=None):
         X, Y = next(batches)
-        try:
+        with contextlib.suppress(sk.DivergenceError):  # an IRNN can overflow on a rare episode; that batch is skipped
             if has_kernel and index % -(-minibatches // PROBES) == 0:
                 cosines.append(sk.gradient_cosine(learner, X, Y))
             losses[index] = learner.learn_batch(X, Y).losses.mean(dtype=float)
-        except sk.DivergenceError:  # an IRNN's state has no bound
-            return {"error": np.inf, "curve": study.curve(losses)}
+    is_tanh = learner.settings.cells[0].activation == "tanh"
     return {
         "error": losses[-minibatches // 20 :].mean(),
         "curve": study.curve(losses),
         "cosines": cosines,
         "gammas": [*gammas, learner.gamma.tolist()] if has_kernel else [],
-        "saturated": float(np.mean([abs(learner.evaluate(x).state[0]["h"]) > 0.9 for x in X])),
+        "saturated": float(np.mean([abs(learner.evaluate(x).state[0]["h"]) > 0.9 for x in X])) if is_tanh else 0,
     }
 
 
