@@ -186,12 +186,10 @@ def begin_update(descent: Descent, norm: Any) -> Any:
         scale = descent.clip / norm
     root = sqrt(descent.rate * 0 + (descent.updates + 1))  # in our precision
     rate = descent.rate / (1 + descent.decay * root)
-    if not (
-        norm < LARGEST_NORM / UNIT and scale * norm < LARGEST_NORM and rate * max(scale * norm, 1.0) < LARGEST_MOVE
-    ):
+    seen = min(norm, limit)
+    if not (norm < LARGEST_NORM / UNIT and seen < LARGEST_NORM and rate * max(scale * norm, 1.0) < LARGEST_MOVE):
         descent.diverged = 1
         return 0.0
-    seen = min(min(norm, limit), LARGEST_NORM)
     descent.usual_square += USUAL_RATE * (seen * seen - descent.usual_square)
     descent.updates += 1
     descent.mean_weight = descent.mean_decay * descent.mean_weight + 1

@@ -41,9 +41,13 @@ class Oracle:
         if gradients is not None:
             gradients = [g * mask for g, mask in zip(gradients, self.network.masks, strict=True)]
             terms = self.rule.ticks_an_update()
-            self.optimizer.step(self.weights, [g / terms for g in (*gradients, self.readout_gradient)])
+            gradients = [g / terms for g in (*gradients, self.readout_gradient)]
+            self.optimizer.step(self.weights, gradients, self.guarded_norm(gradients))
             self.readout_gradient = 0
         return prediction, loss
+
+    def guarded_norm(self, gradients):
+        """None stands for the gradient's own."""
 
     def zeros(self):
         return [np.zeros_like(w) for w in self.weights[:-1]]
@@ -84,18 +88,25 @@ class Windowed(Oracle):
 
 class EProp(Oracle):
     def start(self, learner):
-        self.traces = self.zeros()
+        self.traces, self.bounds = self.zeros(), [0] * len(self.cells)
+
+    def guarded_norm(self, gradients):
+        """Without `clip`, the guard against outliers sees the triangle inequality's bound on each row."""
+        if self.optimizer.settings.clip is None:
+            return np.linalg.norm(np.concatenate([*self.row_bounds, gradients[-1]], axis=None))
 
     def route(self, k, tick, delta):
         """The decay and the blame of each state variable."""
         return tick.own_decay(self.weights[k]), np.resize(delta, tick.state.size) * tick.exposure
 
     def observe(self, ticks, delta, labelled):
-        gradients = self.zeros()
+        gradients, self.row_bounds = self.zeros(), []
         for k, tick in reversed(list(enumerate(ticks))):
             decay, blame = (values[tick.driven] for values in self.route(k, tick, delta))
             self.traces[k] = decay[:, None] * self.traces[k] + np.outer(tick.slope, tick.seen)
             gradients[k] = blame[:, None] * self.traces[k]
+            self.bounds[k] = abs(decay) * self.bounds[k] + abs(tick.slope) * np.linalg.norm(tick.seen)
+            self.row_bounds.append(blame * self.bounds[k])
             delta = (blame * tick.slope) @ self.weights[k][:, tick.cell.units + 1 :]
         return gradients if labelled else None
 
