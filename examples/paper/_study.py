@@ -64,9 +64,9 @@ def spread(values: Iterable[float], form: str = ".4f") -> str:
     """The median, and the range in brackets."""
     found = list(values)
     low, middle, high = (
-        format(value, form) if value < 100 else "diverged" for value in (min(found), np.median(found), max(found))
+        format(value, form) if value < 10 else "diverged" for value in (min(found), np.median(found), max(found))
     )
-    return middle + f" ({low} to {high})" * (len(found) > 1)
+    return middle + f" ({low} to {high})" * (low != high)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -45,7 +45,7 @@ def main() -> None:
             row.append(study.spread((run["bits"] for run in runs), ".3f"))
             study.draw(panel, options.ticks, [run["curve"] for run in runs], method)
         panel.axhline(sk.tasks.AnBn().floor / math.log(2), color="gray", linestyle=":", label="the floor")
-        panel.set(title=f"{chosen} optimizer", xlabel="ticks", ylim=(0.13, 0.6 if options.quick else 0.34))
+        panel.set(title=f"{chosen} optimizer", xlabel="ticks", ylim=(0.13, 0.6 if options.quick else 0.42))
     axes[0].set_ylabel("bits a symbol")
     study.print_table(["Method", "The paper", "The paper's optimizer", "The default optimizer"], rows.values())
     study.finish(figure, options.figure)
