@@ -47,12 +47,15 @@ def endure(name, rule, ticks):
         seconds[idle].append(time.process_time() - started)
         assert np.isfinite(result.predictions).all() and np.isfinite(result.losses).all()
         if spiked or place == 80:
-            recoveries.append(result.losses[SETTLING : SETTLING + JUDGED].mean() / level)
+            soon, later = result.losses[SETTLING : SETTLING + JUDGED], result.losses[-JUDGED:]
+            recoveries.append([soon.mean() / level, later.mean() / level])
         if not idle:
             level = result.losses[-JUDGED:].mean()
         memory.append(psutil.Process().memory_info().rss)
     slowdown = np.median(seconds[True]) / np.median(seconds[False])
-    print_row(name, f"{learner.t:,}", f"{(memory[-1] - memory[99]) / 1e6:.1f}", slowdown, float(max(recoveries)))
+    print_row(
+        name, f"{learner.t:,}", f"{(memory[-1] - memory[99]) / 1e6:.1f}", slowdown, *np.max(recoveries, axis=0).tolist()
+    )
 
 
 def kill(times):
@@ -76,7 +79,9 @@ if __name__ == "__main__":
     parser.add_argument("--ticks", type=int, default=100_000_000, help="at least ten million")
     parser.add_argument("--kills", type=int, default=100)
     arguments = parser.parse_args()
-    print_heading("LSTM 32", "ticks", "memory growth, MB", "idle time over busy", "worst loss after over before")
+    print_heading(
+        "LSTM 32", "ticks", "memory growth, MB", "idle time over busy", "worst loss soon after", "90,000 ticks after"
+    )
     for name, rule in {"default rule": None, "KeRNL": sk.KeRNL()}.items():
         endure(name, rule, arguments.ticks)
     kill(arguments.kills)
