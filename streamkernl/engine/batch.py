@@ -37,11 +37,8 @@ class Worker:
         self.sums = [parameter.gradient if batch else parameter.mean for parameter in self.machine.summed()]
         self.batch = batch
 
-    def clear(self) -> None:
-        wipe(*self.sums)
-
     def run_shard(self, feed: Feed, first: int, episodes: int, key: int) -> int:
-        self.clear()
+        wipe(*self.sums)
         machine = self.machine
         if self.batch:
             machine.rule.clear()

@@ -30,11 +30,11 @@ def carry_back(layer: Layer, e: int, j: Any, slot: int) -> None:
 
 
 @kernel
-def fill_blame(layer: Layer, episodes: int, value: float) -> None:
-    for e in range(episodes):
-        for variable in range(layer.blame.shape[1]):
-            for j in lanes(layer.units):
-                layer.blame[e, variable, j] = value
+def fill_rows(cube: Any, value: float) -> None:
+    for row in range(len(cube)):
+        for block in range(cube.shape[1]):
+            for j in lanes(cube.shape[2]):
+                cube[row, block, j] = value
 
 
 @subroutine
@@ -43,7 +43,7 @@ def backpropagate(layer: Layer, last: int, ticks: int, episodes: int, ring: int,
 
     With `beyond`, it leaves in `blame` the derivative by the state before the earliest of them.
     """
-    fill_blame(layer, episodes, 0.0)
+    fill_rows(layer.blame[:episodes], 0.0)
     recurrent, slot = recurrent_weights(layer), last
     for tick in range(ticks):
         for e in range(episodes):

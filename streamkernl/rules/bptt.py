@@ -19,9 +19,8 @@ from streamkernl.network.network import Network, top_layer
 from streamkernl.network.optimizers import Optimizer
 from streamkernl.network.parameter import span
 from streamkernl.network.readout import feed_back, readout_gradient
-from streamkernl.rules.backward import add_self_loops, backpropagate, expose, fade, fill_blame, gather, pass_down
+from streamkernl.rules.backward import add_self_loops, backpropagate, expose, fade, fill_rows, gather, pass_down
 from streamkernl.rules.rule import Rule, RuleState
-from streamkernl.rules.tangents import clear_rows
 from streamkernl.settings import check_choice, check_whole
 
 LONGEST_WINDOW = 1_000_000
@@ -136,7 +135,7 @@ class Window(RuleState):
                 add_self_loops(layer, 0, first)
                 fade(layer, ticks - exact, episodes)
             gather(layer.weights.gradient, layer, 0 if traced else first, stop)
-        clear_rows(top_layer(network).delta[last:stop])  # with more episodes, these slots are an earlier tick's
+        fill_rows(top_layer(network).delta[last:stop], 0.0)  # with more episodes, these slots are an earlier tick's
 
 
 @subroutine
@@ -159,7 +158,7 @@ def close_window(window: Window, network: Network) -> None:
         update(network.descent, 1 if window.sliding else window.window)
     window.labels = 0
     if window.sliding:
-        clear_rows(top.delta[first : first + 1])
+        fill_rows(top.delta[first : first + 1], 0.0)
     else:
         window.filled = 0
 
@@ -173,7 +172,7 @@ def extend_trace(past: Past, layer: Layer, ticks: int, learning: Any) -> None:
             past.reach[variable, j] = layer.blame[0, variable, j]
             past.exposure[variable, j] = layer.tape.exposure[ticks - 1, variable, j]
     add_self_loops(layer, 0, ticks)
-    fill_blame(layer, 1, 1.0)
+    fill_rows(layer.blame[:1], 1.0)
     fade(layer, ticks, 1)
     for gate in range(len(layer.drives)):
         first, stop = span(layer.weights, gate)

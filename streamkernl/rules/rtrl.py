@@ -11,8 +11,9 @@ from streamkernl.network.descent import update
 from streamkernl.network.network import Network, top_layer
 from streamkernl.network.optimizers import Optimizer
 from streamkernl.network.readout import feed_back, readout_gradient
+from streamkernl.rules.backward import fill_rows
 from streamkernl.rules.rule import Rule, RuleState
-from streamkernl.rules.tangents import clear_rows, effect_on_loss, push_forward, take_from_below
+from streamkernl.rules.tangents import effect_on_loss, push_forward, take_from_below
 
 MOST_BYTES = 2**29
 
@@ -81,7 +82,7 @@ def follow_column(rule: Influences, network: Network, owner: int, gate: int, k: 
     rows = network.layers[owner].units
     for index in range(owner, len(rule.layers)):
         layer, change = network.layers[index], rule.layers[index].change[:rows]
-        clear_rows(change)
+        fill_rows(change, 0.0)
         if index == owner:
             for row in each(rows):
                 change[row, gate, row] = layer.seen[0, k]

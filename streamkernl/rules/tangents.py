@@ -7,14 +7,6 @@ from streamkernl.network.layer import Layer, recurrent_weights
 
 
 @kernel
-def clear_rows(cube: Any) -> None:
-    for row in range(len(cube)):
-        for block in range(cube.shape[1]):
-            for j in lanes(cube.shape[2]):
-                cube[row, block, j] = 0.0
-
-
-@kernel
 def take_from_below(layer: Layer, change: Any, below: Any) -> None:
     """Add to `change` the effect of the tangents of the layer below."""
     multiply(change, layer.weights.value[:, :, layer.units + 1 :], below[:, 0], True, False)

@@ -39,7 +39,7 @@ from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network, top_layer
 from streamkernl.network.parameter import Parameter, span
 from streamkernl.network.readout import Readout, feed_back, readout_energy, step_readout
-from streamkernl.rules.backward import credit_gates, expose, fade, fill_blame, gather, pass_down
+from streamkernl.rules.backward import credit_gates, expose, fade, fill_rows, gather, pass_down
 from streamkernl.rules.rule import RuleState
 
 
@@ -89,7 +89,7 @@ def keep_response(router: Any, gate: int, j: Any, response: Any) -> None:
 
 @kernel
 def blame_by_delta(layer: Layer, slot: int, episodes: int) -> None:
-    fill_blame(layer, episodes, 0.0)
+    fill_rows(layer.blame[:episodes], 0.0)
     for e in range(episodes):
         for j in lanes(layer.units):
             layer.blame[e, 0, j] = layer.delta[slot + e, 0, j]

@@ -36,8 +36,9 @@ from streamkernl.network.network import Network, top_layer
 from streamkernl.network.optimizers import Optimizer
 from streamkernl.network.parameter import span
 from streamkernl.network.readout import feed_back, readout_gradient
+from streamkernl.rules.backward import fill_rows
 from streamkernl.rules.rule import Rule, RuleState
-from streamkernl.rules.tangents import clear_rows, effect_on_loss, push_forward, take_from_below
+from streamkernl.rules.tangents import effect_on_loss, push_forward, take_from_below
 
 TINY = 1e-7
 
@@ -109,8 +110,8 @@ class Estimate(RuleState):
 
 @kernel
 def draw_signs(factors: Factors, key: int, one: Any) -> None:
-    clear_rows(factors.change)
-    clear_rows(factors.tangents[1:])
+    fill_rows(factors.change, 0.0)
+    fill_rows(factors.tangents[1:], 0.0)
     gates, units = factors.signs.shape
     for gate in range(gates):
         main, tie_break = next_key(key, 2 * gate), next_key(key, 2 * gate + 1)
