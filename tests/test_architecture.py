@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 
 import streamkernl
+from streamkernl.jit.cache import UNCOMPILED
 
 PACKAGE = Path(streamkernl.__file__).parent
 ORDER = """
-settings limits jit cells network rules engine rows checkpoint inspection defaults learner
+atomic settings limits jit cells network rules engine rows checkpoint inspection defaults learner
 cuda gradients late text timing tasks csvio estimators forecast predictor
 fleet river executors continual plots cluster cli __main__
 """.split()  # noqa: SIM905
@@ -18,6 +19,14 @@ def test_imports_point_one_way():
         part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         imported = set(re.findall(r"(?:from|import) streamkernl(?:\.| import )([a-z]\w+)", path.read_text("utf-8")))
         assert part == "__init__" or imported <= set(ORDER[: ORDER.index(part) + 1]), path
+
+
+def test_what_the_compile_cache_ignores_cannot_reach_a_kernel():
+    ignored = {name.removesuffix(".py") for name in UNCOMPILED}
+    for path in PACKAGE.rglob("*.py"):
+        imported = set(re.findall(r"(?:from|import) streamkernl(?:\.| import )([a-z]\w+)", path.read_text("utf-8")))
+        is_ignored = path.relative_to(PACKAGE).parts[0] in UNCOMPILED
+        assert not imported & ({"jit"} if is_ignored else ignored), path
 
 
 def test_the_core_imports_no_optional_package(python):

@@ -1,0 +1,79 @@
+"""Raises KeyboardInterrupt at each line of the package that a call runs, one line at a time."""
+
+import itertools
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import streamkernl
+from streamkernl.checkpoint import rebuild
+
+PACKAGE = str(Path(streamkernl.__file__).parent)
+VISITS = 3  # a line in a loop is interrupted on its first few visits, and on its last
+
+
+def traced(call, model, stop_at=None):
+    """The lines that the call ran, up to the interrupt at number `stop_at`."""
+    lines = []
+
+    def trace(frame, event, _):
+        if not frame.f_code.co_filename.startswith(PACKAGE):
+            return None
+        if event == "line":
+            lines.append((frame.f_code.co_filename, frame.f_lineno))
+            if len(lines) - 1 == stop_at:
+                raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        call(model)
+    except KeyboardInterrupt:
+        assert stop_at is not None
+    finally:
+        sys.settrace(None)
+    return lines
+
+
+def interrupted(make, call):
+    """Each line's place, with a new model whose `call` was interrupted there."""
+    call(make())  # compiles, and fills the caches that would make the first run longer than the rest
+    visits = {}
+    for number, line in enumerate(traced(call, make())):
+        visits.setdefault(line, []).append(number)
+    for line, numbers in visits.items():
+        for number in {*numbers[:VISITS], numbers[-1]}:
+            model = make()
+            traced(call, model, number)
+            yield "{}:{}".format(*line), model
+
+
+def snapshot(model):
+    """All that a checkpoint would hold. It also shows that the checkpoint would load."""
+    _, (kind, arguments, arrays, version) = model.__reduce__()
+    rebuild(kind, arguments, arrays, version)
+    return repr(arguments), {path: np.asarray(array).tobytes() for path, array in arrays.items()}
+
+
+def assert_whole_or_unchanged(make, *calls, then=None):
+    """Interrupt `calls[-1]`. The model must be as it was, or as one of the `calls` leaves it when it runs whole.
+
+    For a call that takes many ticks, give each shorter one before it. `then` goes on with the model, and must
+    also lead to where it would have from there.
+    """
+
+    def outcome(model):
+        stands = snapshot(model)
+        if then:
+            then(model)
+        return stands, snapshot(model) if then else None
+
+    allowed = []
+    for call in itertools.chain([lambda model: None], calls):
+        model = make()
+        call(model)
+        allowed.append(outcome(model))
+    for place, model in interrupted(make, calls[-1]):
+        is_whole = outcome(model) in allowed
+        assert is_whole, f"an interrupt at {place} left the model half changed"
