@@ -3,23 +3,25 @@
 Arrays are stored in their logical shape, without padding or panels, so a file moves between machines.
 """
 
+import contextlib
+import inspect
 import json
 import os
 import secrets
 import shutil
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from streamkernl.jit import Record
 from streamkernl.settings import Settings, decode, encode, load_if_public
 
-FORMAT = 1
+FORMAT = 2
 HEADER = "streamkernl"
 Arrays = dict[str, np.ndarray]
 PathLike = str | os.PathLike[str]
@@ -30,11 +32,32 @@ class Model:
     """What can be saved, pickled and copied, and is safe to share between threads.
 
     A subclass gives its constructor's arguments and its state, and holds `_lock` while it changes that state.
+    It declares its public attributes by annotation, and each can be set once.
     """
+
+    _ASSIGNABLE: ClassVar[Collection[str]] = ()  # public attributes that a user may replace
+    _declared: ClassVar[frozenset[str]] = frozenset()
+    _reserved: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("streamkernl."):
             _kinds[cls.__name__] = cls
+            cls._declared = cls._declared.union(inspect.get_annotations(cls))
+            cls._reserved = cls._declared.union(dir(cls), inspect.signature(cls).parameters)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse an assignment that could not take effect, such as `learner.learning_rate = 0`."""
+        if name[0] != "_" and name not in self._ASSIGNABLE:
+            kind = type(self)
+            is_first = name in self._declared and name not in self.__dict__
+            # A user's subclass may keep attributes of its own.
+            is_users = kind not in _kinds.values() and name not in self._reserved
+            if not (is_first or is_users):
+                raise AttributeError(
+                    f"assigning to {name} would have no effect: the settings of this {kind.__name__} were fixed "
+                    "when it was made, so make a new one with those that you want"
+                )
+        object.__setattr__(self, name, value)
 
     def __init__(self) -> None:
         self._lock: Any = threading.RLock()
@@ -46,8 +69,8 @@ class Model:
     def _state(self) -> Arrays:
         raise NotImplementedError
 
-    def _restore(self, arrays: Arrays) -> None:
-        """Fill a new model from what `_state` gave. Raise ValueError if that does not fit."""
+    def _restore(self, arrays: Arrays, version: int) -> None:
+        """Fill a new model from what `_state` gave in that format. Raise ValueError if that does not fit."""
         raise NotImplementedError
 
     def save(self, path: PathLike) -> None:
@@ -60,7 +83,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return rebuild, (type(self), self._arguments(), self._state())
+            return rebuild, (type(self), self._arguments(), self._state(), FORMAT)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return rebuild(*self.__reduce__()[1])
@@ -84,9 +107,10 @@ class Recipe(Settings):
         return _kinds[self.model](**self.arguments)
 
 
-def rebuild(kind: Any, arguments: dict[str, Any], arrays: Arrays) -> Any:
+def rebuild(kind: Any, arguments: dict[str, Any], arrays: Arrays, version: int = 1) -> Any:
+    """Undo `Model.__reduce__`. Pickles of format 1 name no version."""
     model = kind(**arguments)
-    model._restore(dict(arrays))
+    model._restore(dict(arrays), version)
     return model
 
 
@@ -101,10 +125,22 @@ def write_arrays(path: PathLike, arrays: Mapping[str, Any]) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+        _sync_folder(target.parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error  # name the file, not its draft
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Until its folder is on disk, a power cut can undo a rename."""
+    # Windows cannot open a folder, and some network file systems cannot sync one. The file is whole either way.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def load(path: PathLike) -> Any:
@@ -125,11 +161,11 @@ def _read(file: Any) -> Any:
             raise ValueError("it is not a StreamKeRNL checkpoint")
         text = str(archive[HEADER])
         version = json.loads(text)["format"]
-        if version != FORMAT:
-            raise ValueError(f"it has format {version}, and this release reads format {FORMAT}: upgrade StreamKeRNL")
+        if version not in range(1, FORMAT + 1):
+            raise ValueError(f"it has format {version}, and this release reads up to {FORMAT}: upgrade StreamKeRNL")
         header = json.loads(text, object_hook=decode)
         model = Recipe(header["model"], header["arguments"]).build()
-        model._restore({name: archive[name] for name in archive if name != HEADER})
+        model._restore({name: archive[name] for name in archive if name != HEADER}, version)
         return model
 
 
@@ -138,9 +174,9 @@ def dump(record: Record, prefix: str = "") -> Arrays:
     return {path: np.array(getattr(owner, name)) for path, owner, name in record.saved(prefix)}
 
 
-def restore(record: Record, arrays: Arrays) -> None:
+def restore(record: Record, arrays: Arrays, version: int) -> None:
     """Undo `dump`. Compiled code checks no bounds, so every shape and every index is checked here."""
-    fields = list(record.saved())
+    fields = list(record.saved(version=version))
     odd = arrays.keys() ^ {path for path, _, _ in fields}
     if odd:
         raise ValueError(f"its arrays do not match its settings, at {min(odd)}")
@@ -155,6 +191,8 @@ def restore(record: Record, arrays: Arrays) -> None:
         else:
             setattr(owner, name, given[()])
     for owner in dict.fromkeys([record, *(owner for _, owner, _ in fields)]):
+        if version < FORMAT:
+            owner.upgrade()
         if not owner.is_sound():
             raise ValueError(f"its {type(owner).__name__.lower()} holds impossible values")
 

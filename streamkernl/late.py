@@ -29,38 +29,46 @@ class LateLabels(Model):
     (1, 2)
     """
 
+    learner: OnlineLearner
+    max_delay: int
+
     def __init__(self, learner: OnlineLearner, max_delay: int) -> None:
         super().__init__()
-        self.learner: OnlineLearner = learner.build() if isinstance(learner, Recipe) else learner
+        self.learner = learner.build() if isinstance(learner, Recipe) else learner
         settings, network = self.learner.settings, self.learner._machine.network
         widths = {"x": settings.input_width, "y": settings.target_width, "settled": 1}
         widths |= {"sums": settings.n_outputs, "prediction": settings.n_outputs}
         check_whole("max_delay", max_delay, 0, MOST_NUMBERS // sum(widths.values()))
-        self.max_delay, self.t = max_delay, self.learner.t
+        self.max_delay, self._t = max_delay, self.learner.t
         self._rings = {name: np.zeros((max_delay + 1, width), settings.dtype) for name, width in widths.items()}
         self._spare = [layer.tape.state[network.depth] for layer in network.layers]
         self._front = [np.zeros_like(state) for state in self._spare]
+
+    @property
+    def t(self) -> int:
+        """The ticks that have been predicted, which is the next tick's `t`."""
+        return self._t
 
     def step(self, x: Any) -> Tick:
         """Predict for a new tick, whose `t` is the ticket for its label. Its loss is NaN for now."""
         learner, rings = self.learner, self._rings
         with self._lock, learner._lock:
-            network, row = learner._machine.network, self.t % (self.max_delay + 1)
-            if self.t == learner.t:
+            network, row = learner._machine.network, self._t % (self.max_delay + 1)
+            if self._t == learner.t:
                 self._front = [layer.tape.state[network.latest].copy() for layer in network.layers]
             for spare, front in zip(self._spare, self._front, strict=True):
                 spare[...] = front
-            prediction = learner._act(CONTINUE, x, None, self.t)
+            prediction = learner._act(CONTINUE, x, None, self._t)
             given, sums, front = (
                 learner._row.inputs[0, 0].copy(),
                 network.readout.sums.copy(),
                 [state.copy() for state in self._spare],
             )
-            self._catch_up(self.t - self.max_delay)
+            self._catch_up(self._t - self.max_delay)
             rings["x"][row], rings["sums"][row], rings["prediction"][row] = given, sums, prediction
             rings["y"][row], rings["settled"][row], self._front = math.nan, 0, front
-            self.t += 1
-            return Tick(self.t - 1, prediction, math.nan)
+            self._t += 1
+            return Tick(self._t - 1, prediction, math.nan)
 
     def label(self, t: int, y: Any) -> Tick:
         """Give tick `t` its label, or None if it will have none. Returns the prediction made then, with its loss."""
@@ -68,7 +76,7 @@ class LateLabels(Model):
         with self._lock, learner._lock:
             check_whole("t", t, 0, 2**63)
             row = t % (self.max_delay + 1)
-            if t >= self.t:
+            if t >= self._t:
                 raise ValueError(f"tick {t} has not come yet")
             if t < learner.t or rings["settled"][row, 0]:
                 raise ValueError(
@@ -85,12 +93,12 @@ class LateLabels(Model):
     def flush(self) -> None:
         """Wait no longer: the learner takes every tick so far, with the labels that have come."""
         with self._lock:
-            self._catch_up(self.t)
+            self._catch_up(self._t)
 
     def _catch_up(self, overdue: int) -> None:
         """Ticks before `overdue` go to the learner even without a label."""
         learner, rings = self.learner, self._rings
-        while (t := learner.t) < self.t and (t < overdue or rings["settled"][t % (self.max_delay + 1), 0]):
+        while (t := learner.t) < self._t and (t < overdue or rings["settled"][t % (self.max_delay + 1), 0]):
             row = t % (self.max_delay + 1)
             try:
                 learner.step(rings["x"][row], rings["y"][row])
@@ -106,13 +114,13 @@ class LateLabels(Model):
 
     def _state(self) -> Arrays:
         learner = {f"learner.{path}": array for path, array in self.learner._state().items()}
-        return {"t": np.array(self.t), **{name: array.copy() for name, array in self._own_arrays().items()}, **learner}
+        return {"t": np.array(self._t), **{name: array.copy() for name, array in self._own_arrays().items()}, **learner}
 
-    def _restore(self, arrays: Arrays) -> None:
-        self.learner._restore(take(arrays, "learner."))
-        self.t, own = int(arrays.pop("t")), self._own_arrays()
+    def _restore(self, arrays: Arrays, version: int) -> None:
+        self.learner._restore(take(arrays, "learner."), version)
+        self._t, own = int(arrays.pop("t")), self._own_arrays()
         layouts = [{name: (array.shape, array.dtype) for name, array in side.items()} for side in (arrays, own)]
-        if layouts[0] != layouts[1] or not 0 <= self.t - self.learner.t <= self.max_delay + 1:
+        if layouts[0] != layouts[1] or not 0 <= self._t - self.learner.t <= self.max_delay + 1:
             raise ValueError("its waiting ticks do not match its settings")
         for name, array in own.items():
             array[...] = arrays[name]

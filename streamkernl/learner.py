@@ -71,6 +71,8 @@ class OnlineLearner(Model):
     (19999, True)
     """
 
+    settings: Blueprint
+
     def __init__(
         self,
         cell: Cell | Sequence[Cell],
@@ -296,5 +298,5 @@ class OnlineLearner(Model):
         self._machine.network.clear_spare()
         return dump(self._machine)
 
-    def _restore(self, arrays: Arrays) -> None:
-        restore(self._machine, arrays)
+    def _restore(self, arrays: Arrays, version: int) -> None:
+        restore(self._machine, arrays, version)

@@ -1,6 +1,7 @@
 """Settings are immutable values that check themselves, and that a checkpoint can hold as JSON."""
 
 import dataclasses
+import inspect
 import math
 import numbers
 from collections.abc import Collection
@@ -13,6 +14,12 @@ import streamkernl
 
 class PlainNumbers(type):
     """Turns NumPy scalars among a class's arguments into Python's, whose arithmetic cannot overflow."""
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """Without this, `help` and editors would show the signature of `__call__` below."""
+        _, *parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
+        return inspect.Signature(parameters)
 
     def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
         return super().__call__(*map(_plain, arguments), **{name: _plain(value) for name, value in keywords.items()})

@@ -53,6 +53,8 @@ class TextModel(Model):
     b' not to be: '
     """
 
+    learner: OnlineLearner
+
     def __init__(
         self,
         cell: Cell | Sequence[Cell] = DEFAULT_CELL,
@@ -168,8 +170,8 @@ class TextModel(Model):
             **{f"learner.{name}": array for name, array in self.learner._state().items()},
         }
 
-    def _restore(self, arrays: Arrays) -> None:
-        self.learner._restore(take(arrays, "learner."))
+    def _restore(self, arrays: Arrays, version: int) -> None:
+        self.learner._restore(take(arrays, "learner."), version)
         if {name: array.dtype.name for name, array in arrays.items()} != {"alphabet": "uint8", "place": "int64"}:
             raise ValueError("its arrays do not match a text model's")
         alphabet, (last, length, checksum) = arrays["alphabet"].tobytes(), map(int, arrays["place"])

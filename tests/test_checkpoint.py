@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import sys
 import time
 
@@ -33,7 +34,7 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda a, h: h.update(format=2), "format 2"),
+        (lambda a, h: h.update(format=3), "format 3"),
         (lambda a, h: h.update(model="load"), "unknown model"),
         (lambda a, h: h["arguments"]["cell"].update({"class": "os.system"}), "needs the class"),
         (lambda a, h: h["arguments"]["cell"].update(units=4), "settings call for"),
@@ -76,6 +77,14 @@ def test_a_damaged_file_is_refused_or_loads_whole(saved, place, junk, cut):
         loaded = sk.load(damaged)
         assert loaded.settings == learner.settings
         assert_array_equal(flat(loaded._state()), flat(learner._state()))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="cannot open a folder")
+def test_a_save_syncs_the_folder_after_the_rename(saved, tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, os.listdir(tmp_path))))
+    saved[0].save(tmp_path / "learner")
+    assert synced[-1] == (tmp_path.stat().st_ino, ["learner"])
 
 
 def test_a_save_that_is_killed_leaves_a_whole_file(python, tmp_path):

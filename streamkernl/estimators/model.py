@@ -36,11 +36,14 @@ class Place:
 class RawModel(Model):
     """`core` is a record with a count `t`, a `scaler`, a `network` and a method `widen(new_columns)`."""
 
+    _ASSIGNABLE = ("notes",)
+    notes: dict[str, Any]
+    """Any JSON of your own, such as your place in the stream. It is saved with the model, in one step."""
+
     def __init__(self, core: Any) -> None:
         super().__init__()
         self._core, self._place = core, Place(core)
-        self.notes: dict[str, Any] = {}
-        """Any JSON of your own, such as your place in the stream. It is saved with the model, in one step."""
+        self.notes = {}
         self._columns = Columns()
         self._make_row()
 
@@ -95,7 +98,7 @@ class RawModel(Model):
         self._core.network.machine.network.clear_spare()
         return {"columns": to_bytes(self._columns.columns), "notes": to_bytes(self.notes), **dump(self._core)}
 
-    def _restore(self, arrays: Arrays) -> None:
+    def _restore(self, arrays: Arrays, version: int) -> None:
         self.notes = dict(from_bytes(arrays.pop("notes")))
         columns = [(name, category) for name, category in from_bytes(arrays.pop("columns"))]
         numeric = {name for name, category in columns if category is None}
@@ -104,4 +107,4 @@ class RawModel(Model):
         if any(name in numeric for name, category in columns if category is not None):
             raise ValueError("it has a feature that is both numeric and categorical")
         self._admit(columns)
-        restore(self._core, arrays)
+        restore(self._core, arrays, version)

@@ -34,16 +34,23 @@ class Fleet(Model):
     100
     """
 
+    threads: int
+
     def __init__(self, learners: Iterable[Any], device: str = "cpu", threads: int | None = None) -> None:
         super().__init__()
         self._members: list[Any] = []
         self._running: Streams | None = None
-        self.threads, self.device = thread_count(threads), "cpu"
+        self.threads, self._device = thread_count(threads), "cpu"
         self.to(device)
         for learner in learners:
             self.add(learner)
         if not self._members:
             raise ValueError("a fleet needs at least one learner")
+
+    @property
+    def device(self) -> str:
+        """Where the streams run. `to` moves them."""
+        return self._device
 
     def run(self, X: Any, Y: Any = None, *, active: Any = None) -> Any:
         """As a learner's `run`, with a leading axis of streams on everything.
@@ -106,7 +113,7 @@ class Fleet(Model):
             cuda.require_gpu()
         with self._lock:
             self._stop()
-            self.device = device
+            self._device = device
         return self
 
     def __getitem__(self, stream: int) -> Any:
@@ -164,14 +171,14 @@ class Fleet(Model):
                 arrays[f"{number}.state.{path}"] = np.stack([state[path] for state in states.values()])
         return arrays
 
-    def _restore(self, arrays: Arrays) -> None:
+    def _restore(self, arrays: Arrays, version: int) -> None:
         restored = []
         for number in [path.removesuffix(".streams") for path in arrays if path.endswith(".streams")]:
             streams, stacked = arrays.pop(f"{number}.streams").tolist(), take(arrays, f"{number}.state.")
             if any(len(array) != len(streams) for array in stacked.values()):
                 raise ValueError("its arrays do not match its streams")
             for row, index in enumerate(streams):
-                self._members[index]._restore({path: array[row, ...] for path, array in stacked.items()})
+                self._members[index]._restore({path: array[row, ...] for path, array in stacked.items()}, version)
             restored += streams
         if arrays or sorted(restored) != list(range(len(self))):
             raise ValueError("its arrays do not match its streams")

@@ -33,6 +33,12 @@ class Forecaster(RawModel):
     [1000.0, 1025.0, 1043.0]
     """
 
+    horizon: int
+    level: float
+    seed: int
+    known: tuple[str, ...] | bool
+    parts: tuple[str, ...]
+
     def __init__(
         self,
         horizon: int = 1,

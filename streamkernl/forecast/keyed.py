@@ -26,6 +26,14 @@ class KeyedForecaster(Model):
     ([[5.0, 5.0], [70.0, 70.0], [5.0, 5.0]], 2)
     """
 
+    _ASSIGNABLE = ("notes",)
+    notes: dict[str, Any]
+    horizon: int
+    level: float
+    seed: int
+    known: tuple[str, ...] | bool
+    most_keys: int
+
     def __init__(
         self, horizon: int = 1, level: float = 0.9, seed: int = 0, *, known: Collection[str] | bool = ()
     ) -> None:
@@ -33,7 +41,7 @@ class KeyedForecaster(Model):
         pattern = Forecaster(horizon, level, seed, known=known)
         self.horizon, self.level, self.seed, self.known = pattern.horizon, pattern.level, seed, pattern.known
         self.most_keys = min(MOST_KEYS, MOST_BYTES // sum(array.nbytes for array in pattern._state().values()))
-        self.notes: dict[str, Any] = {}
+        self.notes = {}
         self._forecasters: dict[str, Forecaster] = {}
         self._result_width = len(pattern._result)
 
@@ -106,7 +114,7 @@ class KeyedForecaster(Model):
             arrays[f"items.{path}"] = np.concatenate([state.pop(path).ravel() for state in states])
         return arrays
 
-    def _restore(self, arrays: Arrays) -> None:
+    def _restore(self, arrays: Arrays, version: int) -> None:
         keys, self.notes = from_bytes(arrays.pop("keys")), dict(from_bytes(arrays.pop("notes")))
         self._check_keys(keys)
         shapes, items = take(arrays, "shapes."), take(arrays, "items.")
@@ -119,7 +127,7 @@ class KeyedForecaster(Model):
                 state[path] = piece.reshape(shape)
         for key, state in zip(keys, states, strict=True):
             self._forecasters[key] = Forecaster(**self._arguments())
-            self._forecasters[key]._restore(state)
+            self._forecasters[key]._restore(state, version)
 
 
 def _select(table: Mapping[str, Any], rows: list[int]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from streamkernl.jit.products import (
     multiply_transposed_steadily,
 )
 from streamkernl.jit.records import (
+    Added,
     Cube,
     IndexMatrix,
     Indices,
@@ -39,7 +40,8 @@ from streamkernl.jit.storage import Panels, wipe, zeros
 from streamkernl.jit.views import flattened
 
 __all__ = [
-    "Cube", "Entry", "IndexMatrix", "Indices", "Matrix", "Panels", "Real", "Record", "Scratch", "Setting", "Size",
+    "Added", "Cube", "Entry", "IndexMatrix", "Indices", "Matrix", "Panels", "Real", "Record", "Scratch", "Setting",
+    "Size",
     "Vector", "Weights", "add_in_turns", "add_outer", "anywhere", "call", "clamp", "copy", "each", "entry", "exp",
     "flattened", "flush_denormals", "hook", "kernel", "lanes", "largest", "log", "multiply", "multiply_steadily",
     "multiply_transposed", "multiply_transposed_steadily", "next_key", "restore_denormals", "rough_rsqrt", "sigmoid",

@@ -17,6 +17,7 @@ from streamkernl.jit.team import team
 
 T = TypeVar("T")
 Scratch = Annotated[T, "scratch"]  # left out of checkpoints: it is rebuilt, derived or saved elsewhere
+Added = Annotated[T, "added"]  # not in checkpoints of format 1, which leave it as it starts
 Size = Annotated[int, "fixed", "scratch"]  # an integer that kernels only read; a plain `int` may change
 Real = Annotated[Any, "real"]
 Setting = Annotated[Any, "real", "fixed", "scratch"]  # a real that kernels only read
@@ -35,6 +36,7 @@ class Field(NamedTuple):
     ndim: int
     fixed: bool
     scratch: bool
+    added: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,18 +133,21 @@ class Record:
         found = {name: child.structure for name, child in self.children()}
         return _structure(type(self), 8 * self.real.itemsize, tuple(found.items()))
 
-    def saved(self, prefix: str = "") -> Iterator[tuple[str, "Record", str]]:
+    def saved(self, prefix: str = "", version: int | None = None) -> Iterator[tuple[str, "Record", str]]:
         """The path, owner and name of each array and scalar that belongs in a checkpoint."""
         for name, field in self.FIELDS.items():
-            if field.scratch:
+            if field.scratch or (field.added and version == 1):
                 continue
             if field.kind == "record":
-                yield from getattr(self, name).saved(f"{prefix}{name}.")
+                yield from getattr(self, name).saved(f"{prefix}{name}.", version)
             elif field.kind == "list":
                 for index, child in enumerate(getattr(self, name)):
-                    yield from child.saved(f"{prefix}{name}.{index}.")
+                    yield from child.saved(f"{prefix}{name}.{index}.", version)
             else:
                 yield prefix + name, self, name
+
+    def upgrade(self) -> None:
+        """Called after a checkpoint of format 1 is loaded, to derive any `Added` fields from the others."""
 
     def is_sound(self) -> bool:
         """Whether loaded values are safe to run. Override it wherever a saved number serves as an index."""
@@ -157,4 +162,4 @@ def _declare(hint: Any, word: int) -> Field:
     if kind == "record" and not (isinstance(base, type) and issubclass(base, Record)):
         raise TypeError(f"a record cannot hold a {base}")
     ndim = next((mark for mark in marks if isinstance(mark, int)), 0)
-    return Field(kind, word, ndim, "fixed" in marks, "scratch" in marks)
+    return Field(kind, word, ndim, "fixed" in marks, "scratch" in marks, "added" in marks)

@@ -30,6 +30,11 @@ class Predictor(RawModel):
     'warm'
     """
 
+    task: str
+    seed: int
+    units: int
+    max_classes: int
+
     def __init__(
         self,
         task: str = "regression",

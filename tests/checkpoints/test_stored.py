@@ -14,8 +14,9 @@ HERE = Path(__file__).parent
 every_file = pytest.mark.parametrize("path", sorted(HERE.glob("*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}")
 
 
-def test_the_present_format_has_its_files():
-    assert {path.stem for path in HERE.glob(f"format{FORMAT}/*.npz")} == set(make_all())
+@pytest.mark.parametrize("version", range(1, FORMAT))
+def test_each_earlier_format_has_its_files(version):
+    assert {path.stem for path in HERE.glob(f"format{version}/*.npz")} == set(make_all())
 
 
 @every_file
