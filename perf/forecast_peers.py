@@ -73,13 +73,22 @@ def torch_lstm(series: np.ndarray) -> np.ndarray:
     return _restore(series, unit, changes)
 
 
-def rls_lags(series: np.ndarray, forgetting: float = 0.9999) -> np.ndarray:
-    """Recursive least squares on the last 32 changes, the level and a constant."""
+def seasonal_lags(day: int | None) -> list[int]:
+    """For a day and a week: the same tick one and two seasons ago, and the neighbours of the first."""
+    return [lag for season in (day, 7 * day) for lag in (season - 1, season, season + 1, 2 * season)] if day else []
+
+
+def rls_lags(series: np.ndarray, day: int | None = None, forgetting: float = 0.9999) -> np.ndarray:
+    """Recursive least squares on the last 32 changes, the seasonal ones, the level and a constant.
+
+    It is told the ticks in a `day`, if the series has days.
+    """
     rows, unit = _standardise(series)
-    lags = np.append(np.zeros(31), rows[:, 1])
-    weights, inverse, changes = np.zeros(34), np.eye(34), []
+    lags = np.union1d(np.arange(1, 33), seasonal_lags(day)).astype(int)
+    past = np.append(np.zeros(lags[-1] - 1), rows[:, 1])
+    weights, inverse, changes = np.zeros(len(lags) + 2), np.eye(len(lags) + 2), []
     for t, target in enumerate(rows[1:, 1]):
-        x = np.append(lags[t : t + 32], [rows[t, 0], 1.0])
+        x = np.append(past[t + lags[-1] - lags], [rows[t, 0], 1.0])
         changes.append(weights @ x)
         gain = inverse @ x
         norm = forgetting + x @ gain

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from forecast_peers import PEERS, score
-from forecast_series import DEVELOPMENT, development, held_out
+from forecast_peers import PEERS, rls_lags, score
+from forecast_series import DAYS, DEVELOPMENT, development, held_out
 from ours import print_heading, print_row
 
 import streamkernl as sk
 
-SEEDS = range(5)
+SEEDS = range(10)
 FAR = 24
 Series = dict[str, np.ndarray]
 
@@ -46,24 +46,28 @@ def show(*cells: Any) -> None:
     print_row(*(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cells))
 
 
+def peer_score(peer: Any, name: str, series: np.ndarray) -> float:
+    return score(series, peer(series, DAYS.get(name)) if peer is rls_lags else peer(series))
+
+
 def beside_peers(streams: Series) -> None:
-    print_heading("Series", "Points", "StreamKeRNL", *(f"`{peer.__name__}`" for peer in PEERS), "90% interval covers")
+    peers = (f"`{peer.__name__}`" for peer in PEERS)
+    print_heading("Series", "Points", "StreamKeRNL", "Worst seed", *peers, "90% interval covers")
     errors, theirs = [], []
     for name, series in streams.items():
         error, coverage = ours(series).T
         errors.append(error)
-        theirs.append([score(series, peer(series)) for peer in PEERS])
-        show(name, f"{len(series):,}", error.mean(), *theirs[-1], f"{coverage.mean():.1%}")
+        theirs.append([peer_score(peer, name, series) for peer in PEERS])
+        show(name, f"{len(series):,}", np.median(error), error.max(), *theirs[-1], f"{np.median(coverage):.1%}")
     by_seed = geometric_mean(errors)
-    show("**Geometric mean**", "", f"**{by_seed.mean():.3f}**", *geometric_mean(theirs), "")
-    print(f"\nSeeds give {by_seed.min():.3f} to {by_seed.max():.3f}. The worst run gives {np.max(errors):.3f}.")
+    show("**Geometric mean**", "", f"**{np.median(by_seed):.3f}**", by_seed.max(), *geometric_mean(theirs), "")
 
 
 def far_ahead(streams: Series) -> None:
     print_heading("Series", "StreamKeRNL", "Seasonal last value", "Season", "90% interval covers")
     errors = []
     for name, series in streams.items():
-        (error, coverage), season = ours(series, FAR).mean(axis=0), DEVELOPMENT[name][3]
+        (error, coverage), season = np.median(ours(series, FAR), axis=0), DEVELOPMENT[name][3]
         errors.append(error)
         seasonal = error_ahead(series, np.roll(series, season - FAR), FAR) if season else "none"
         show(name, error, seasonal, season or "", f"{coverage:.1%}")
@@ -78,7 +82,7 @@ def by_parts(streams: Series) -> None:
     choices |= {f"Only {part}": [part] for part in ("network", "analogues", "linear")}
     print_heading("Parts", "Geometric mean")
     for name, parts in choices.items():
-        show(name, geometric_mean([ours(series, parts=parts)[:, 0] for series in streams.values()]).mean())
+        show(name, np.median(geometric_mean([ours(series, parts=parts)[:, 0] for series in streams.values()])))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The real series that forecasts are scored on. docs/live-data.md says where each comes from."""
+"""The real series that forecasts are scored on. docs/forecasting.md says where each comes from."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +17,13 @@ DEVELOPMENT: dict[str, tuple[str, str | int, dict[str, Any], int | None]] = {
     "laser": ("santafe_laser.txt", 0, {"header": None}, None),
     "respiration": ("respiration.csv", "z", {"sep": ";", "decimal": ",", "nrows": 3199}, None),
     "exchange_rate": ("exchange_rate.txt", 0, {"header": None}, None),
+}
+# The ticks in a day, for the series that have days.
+DAYS = {
+    **dict.fromkeys(["ETTh1", "pollution", "bike", "temperature, Seattle", "humidity", "wind speed"], 24),
+    **dict.fromkeys(["precipitation", "air pressure", "direct sunlight"], 24),
+    **dict.fromkeys(["nyc_taxi", "electricity, England", "electricity, Victoria", "temperature, Melbourne"], 48),
+    "machine_temperature": 288,
 }
 
 
