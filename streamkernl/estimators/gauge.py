@@ -9,7 +9,8 @@ from streamkernl.jit import Record, Setting, Vector, kernel, subroutine, zeros
 REACH = 30.0  # in magnitudes: anything larger is an outlier
 SLIGHT = 1e-3  # and anything smaller is suspiciously small
 PATIENCE = 24  # so many of either in a row mean that the scale itself has changed
-SMALLEST = 1e-150  # counts as zero, so that no ratio of magnitudes overflows
+SMALLEST = 1e-305  # anything less counts as zero, since a share of it would underflow
+TINY = 1e-150  # a magnitude below this may have come from a stray value, such as an underflow, so it gives way at once
 
 
 class Gauges(Record):
@@ -51,7 +52,7 @@ def measure(gauges: Gauges, index: int, sample: Any) -> Any:
         strays = min(strays, 0.0) - 1
     else:
         strays = 0.0
-    is_new_scale = abs(strays) >= PATIENCE
+    is_new_scale = abs(strays) >= PATIENCE or 0 < size < min(TINY, 1e-16 * sample)
     if size == 0 or is_new_scale:
         size, strays, gauges.count[index] = sample, 0.0, 0.0
     gauges.count[index] += 1

@@ -14,12 +14,26 @@ from typing import Any
 
 import numpy as np
 
-from streamkernl.estimators.gauge import REACH, pace
+from streamkernl.estimators.gauge import REACH, SMALLEST, pace
 from streamkernl.estimators.scaler import in_units
 from streamkernl.forecast.changes import Changes, base
 from streamkernl.forecast.experts import slot_before
 from streamkernl.forecast.trust import Trust, credit, hedged
-from streamkernl.jit import Cube, Matrix, Record, Setting, Vector, clamp, exp, kernel, sqrt, subroutine, zeros
+from streamkernl.jit import (
+    Added,
+    Cube,
+    Matrix,
+    Real,
+    Record,
+    Setting,
+    Vector,
+    clamp,
+    exp,
+    kernel,
+    sqrt,
+    subroutine,
+    zeros,
+)
 
 POINT, BELOW, ABOVE, SCALE, BOLD, SAFE = range(6)  # what is kept of a forecast; its point lies between the last two
 COUNT, ERROR, BASELINE, COVERED = range(4)  # the sums of a score
@@ -28,6 +42,8 @@ ERROR_SPANS = (10.0, 200.0)
 RATE = 0.05
 LEAST_SCATTER = 0.05  # in units
 LEAST_ERROR = 1e-6  # in units
+LARGEST_SURPRISE = 1e300
+TINY_BITS = int(np.float64(1e-280).view(np.int64))
 
 
 class Calibration(Record):
@@ -42,6 +58,7 @@ class Calibration(Record):
     width: Vector  # [step]
     skew: Vector  # [step]
     sums: Cube  # [all or recent, COUNT to COVERED, step]
+    least_reach: Added[Real]  # of an interval
 
     def __init__(self, horizon: int, level: float) -> None:
         vectors = {name: zeros(np.float64, horizon) for name in ("baseline", "pushed", "count", "width", "skew")}
@@ -68,6 +85,16 @@ class Calibration(Record):
 def push(calibration: Calibration, effect: Any) -> None:
     for slot in range(len(calibration.pushed)):
         calibration.pushed[slot] += effect
+
+
+@kernel
+def note_tiny(calibration: Calibration, bits: int) -> None:
+    """A tiny series can move by less than a gauge measures, so its intervals must allow for that much.
+
+    It takes a value's bits, because the arithmetic here takes subnormal numbers for zero.
+    """
+    if 0 < bits & (2**63 - 1) < TINY_BITS:
+        calibration.least_reach = 3 * SMALLEST
 
 
 @subroutine
@@ -111,8 +138,11 @@ def _adapt(calibration: Calibration, step: int, error: Any, above: Any, below: A
 
 
 @subroutine
-def issue(calibration: Calibration, changes: Changes, offsets: Any, scatter: Any, moves: Any) -> None:
-    """Forecast these offsets, in units, from the present level, or the last value unless the series `moves`."""
+def issue(calibration: Calibration, changes: Changes, offsets: Any, events: Any, scatter: Any, moves: Any) -> None:
+    """Forecast these offsets, in units, from the present level, or the last value unless the series `moves`.
+
+    `events` are raw amounts to add in either case.
+    """
     horizon, unit, gap = len(calibration.baseline), changes.unit.size[0], changes.gap
     slot = calibration.slot = slot_before(calibration.slot, horizon - 1, horizon)
     calibration.baseline[slot], calibration.pushed[slot] = changes.last, 0.0
@@ -123,8 +153,9 @@ def issue(calibration: Calibration, changes: Changes, offsets: Any, scatter: Any
         scale = unit * doubt * sqrt(1 + gap / (step + 1))
         usual = sqrt(calibration.usual[0, step] * calibration.usual[1, step])
         reach, lean = scale * max(usual, LEAST_ERROR) * exp(calibration.width[step]), exp(calibration.skew[step])
-        issued[SAFE] = changes.last + changes.pushed
-        issued[BOLD] = base(changes) + unit * offsets[step] if moves else issued[SAFE]
+        reach = max(reach, calibration.least_reach)
+        issued[SAFE] = changes.last + changes.pushed + events[step]
+        issued[BOLD] = base(changes) + unit * offsets[step] + events[step] if moves else issued[SAFE]
         issued[POINT] = hedged(calibration.trust, step, issued[BOLD], issued[SAFE])
         issued[BELOW], issued[ABOVE], issued[SCALE] = reach / lean, reach * lean, scale
 
@@ -146,4 +177,4 @@ def surprise(calibration: Calibration, error: Any) -> Any:
     """An error of the latest one-step forecast, over the interval's reach on that side."""
     issued = calibration.issued[calibration.slot, 0]
     reach = issued[ABOVE] if error > 0 else issued[BELOW]
-    return abs(error) / reach if reach > 0 else math.nan
+    return min(abs(error) / reach, LARGEST_SURPRISE) if reach > 0 and issued[SCALE] > 0 else math.nan

@@ -14,6 +14,7 @@ from streamkernl.jit import Real, Record, clamp, kernel, subroutine
 
 TRACE = 0.2  # of the limit: enough to learn an outlier that recurs on schedule
 FORESEEN = 8.0  # a change this many times the forecast one is no outlier
+NEW_SCALE = 4.0  # when the two units differ by this factor, the steady one forgets its past
 
 
 class Changes(Record):
@@ -74,5 +75,7 @@ def take(changes: Changes, value: Any, foreseen: Any) -> Any:
     if changes.idle == 0 and abs(change) >= SMALLEST:
         measure(changes.unit, 0, change)
         measure(changes.steady_unit, 0, change)
+        if not 1 / NEW_SCALE < changes.steady_unit.size[0] / changes.unit.size[0] < NEW_SCALE:
+            changes.steady_unit.count[0] = min(changes.steady_unit.count[0], changes.unit.span)
     changes.last, changes.gap, changes.pushed = value, 0, 0.0
     return clean

@@ -25,7 +25,8 @@ from streamkernl.estimators.recurrent import LARGEST_INPUT, Recurrent
 from streamkernl.estimators.regression import Regression, estimate, fit, pass_over
 from streamkernl.estimators.scaler import Scaler, in_units
 from streamkernl.forecast.analogues import FARTHEST, VIEWS, Analogues, consult, extend, past_change
-from streamkernl.jit import Cube, Matrix, Record, Size, Vector, clamp, kernel, subroutine, zeros
+from streamkernl.forecast.cusum import Cusum, watch
+from streamkernl.jit import Added, Cube, Matrix, Record, Size, Vector, clamp, kernel, subroutine, zeros
 from streamkernl.network.optimizers import Plastic
 from streamkernl.rules import TracedBPTT
 
@@ -49,6 +50,7 @@ class Experts(Record):
     uses_network: Size
     analogues: Analogues
     linear: Regression
+    cusum: Added[Cusum]  # of the linear model's weights for features
     network: Recurrent
     head: Regression
     mixture: Mixture
@@ -76,6 +78,7 @@ class Experts(Record):
             uses_network="network" in parts,
             analogues=Analogues(horizon),
             linear=Regression(np.append(shared, fading), 1e-6, outputs=horizon, slots=horizon),
+            cusum=Cusum(),
             network=Recurrent(blueprint),
             head=Regression(head_prior, 1e-4, outputs=horizon, slots=horizon),
             mixture=Mixture(horizon, experts),
@@ -93,8 +96,8 @@ class Experts(Record):
         self.mixture.favour[:] = 0.3 * np.sqrt(np.arange(horizon))
 
     def widen(self, columns: Sequence[Column]) -> None:
-        """A number enters the linear model by its level and its change, and a category by its flag."""
-        self.linear.add_inputs([FEATURE_PRIOR] * sum(2 if category is None else 1 for _, category in columns))
+        self.linear.add_inputs([FEATURE_PRIOR] * linear_inputs(columns))
+        self.cusum.widen(len(self.linear.prior) - LINEAR_OWN)
 
     def reset(self) -> None:
         """Drop the forecasts that await their values, and the recent past."""
@@ -104,6 +107,11 @@ class Experts(Record):
 
     def is_sound(self) -> bool:
         return 0 <= self.slot < len(self.unit)
+
+
+def linear_inputs(columns: Sequence[Column]) -> int:
+    """A number enters the linear model by its level and its change, and a category by its flag."""
+    return sum(2 if category is None else 1 for _, category in columns)
 
 
 @kernel
@@ -131,6 +139,9 @@ def learn(experts: Experts, change: Any, trusted: Any) -> None:
         experts.travelled[slot] += change
         if trusted and experts.unit[slot] > 0:
             target = clamp(experts.travelled[slot] / experts.unit[slot], -FARTHEST, FARTHEST)
+            if step == 0 and len(experts.cusum.too_low):
+                error = target - estimate(experts.linear, 0, slot)
+                watch(experts.cusum, experts.linear, slot, error, experts.linear.noise[0])
             fit(experts.linear, step, slot, target)
             fit(experts.head, step, slot, target)
             mixed = experts.mixed[slot, step]

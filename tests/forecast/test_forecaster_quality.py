@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import streamkernl as sk
 
+pytestmark = pytest.mark.learning
 TICKS = np.arange(6000)
 
 
@@ -72,7 +73,9 @@ def test_it_is_no_worse_than_the_last_value_on_a_series_of_rare_showers(seed):
     assert relative_error(rain) < 1.01
 
 
-@pytest.mark.parametrize(("scale", "offset"), [(1e-12, 0), (1e12, 0), (0.1, 1e9), (1e-140, 0), (-1e140, 0)])
+@pytest.mark.parametrize(
+    ("scale", "offset"), [(1e-12, 0), (1e12, 0), (0.1, 1e9), (1e-140, 0), (1e-300, 0), (-1e140, 0)]
+)
 def test_units_do_not_matter(scale, offset):
     moved = seasonal() * scale + offset
     assert late_error(moved, moved) / abs(scale) == pytest.approx(late_error(seasonal(), seasonal()), rel=0.01)
@@ -103,8 +106,50 @@ def test_damage_costs_no_lasting_accuracy(where, damage):
 
 def test_spikes_that_recur_on_schedule_are_learned_and_random_ones_are_ignored():
     assert relative_error(1000.0 * (TICKS % 100 == 0) + noise()) < 0.1
-    spiked = np.where(np.random.default_rng(1).random(len(TICKS)) < 0.005, 1e12, seasonal())
+    is_spike = (np.random.default_rng(1).random(len(TICKS)) < 0.015) & (TICKS % 3 == 0)  # two in a row are a shift
+    spiked = np.where(is_spike, 1e12, seasonal())
     assert np.abs(sk.Forecaster().run(spiked).point[3000:]).max() < 100
+
+
+@pytest.mark.parametrize(("period", "size", "width"), [(720, 100, 1), (1440, 100, 1), (2048, -1e6, 3), (333, 15, 1)])
+@pytest.mark.parametrize("background", ["noise", "walk", "flat"])
+def test_a_spike_with_a_long_period_is_forecast(period, size, width, background):
+    ticks = np.arange(12 * period)
+    rest = noise(size=len(ticks))
+    is_spike, rest = (ticks + 50) % period < width, {"noise": rest, "walk": rest.cumsum(), "flat": 0 * rest}[background]
+    series, late = size * is_spike + rest, ticks[9 * period : -5]
+    table = sk.Forecaster(5).run(series)
+    for step in (1, 5):
+        errors = np.abs(table.point[late, step - 1] - series[late + step])
+        assert errors[is_spike[late + step]].mean() < 0.1 * abs(size) + 3 * np.sqrt(step)
+        assert errors.mean() < 1.1 * np.sqrt(step)
+
+
+def test_a_scheduled_spike_survives_a_gap_and_one_absence_and_is_dropped_when_it_stops():
+    is_spike = np.arange(30 * 720) % 720 == 9
+    series = 100 * is_spike + noise(size=len(is_spike))
+    series[9 + 720 * 12] = np.nan
+    series[9 + 720 * np.array([15, *range(20, 30)])] -= 100
+    forecasts = sk.Forecaster().run(series).expected.point[is_spike]
+    assert np.abs(forecasts[10:20] - 100).max() < 10
+    assert np.abs(forecasts[23:]).max() < 10
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-307, 1e-320])
+def test_intervals_of_a_tiny_series_have_width_and_cover(scale):
+    forecaster = sk.Forecaster()
+    table = forecaster.run(scale * seasonal())
+    assert (table.lower < table.upper).all()
+    assert forecaster.score.coverage[0] > 0.88
+
+
+@pytest.mark.parametrize("stray", [1e-300, 5e-324])
+def test_a_stray_tiny_value_does_no_harm(stray):
+    series = seasonal()
+    series[:2], series[3000] = (0, stray), stray
+    table = sk.Forecaster().run(series)
+    assert (table.upper - table.lower)[3:].min() > 0.1
+    assert late_error(series, seasonal()) < 1.06 * late_error(seasonal(), seasonal())
 
 
 def test_forecasts_go_on_through_a_gap_with_wider_intervals():
@@ -141,9 +186,9 @@ def test_no_series_or_feature_makes_a_forecast_that_is_not_finite(stretches):
 
 
 @pytest.mark.parametrize("level", [0.5, 0.9, 0.99])
-@pytest.mark.parametrize("errors", [noise(), np.exp(noise()), noise() * (1 + 9 * (TICKS // 500 % 2)), noise().cumsum()])
+@pytest.mark.parametrize("errors", [np.positive, np.exp, lambda z: z * (1 + 9 * (TICKS // 500 % 2)), np.cumsum])
 def test_intervals_cover_their_level(level, errors):
-    series = seasonal() + errors
+    series = seasonal() + errors(noise())
     table = sk.Forecaster(6, level).run(series)
     for step in (1, 6):
         actual, lower, upper = (
