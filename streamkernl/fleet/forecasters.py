@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from streamkernl.atomic import complete
 from streamkernl.engine.threads import side_by_side
 from streamkernl.estimators.columns import as_number
 from streamkernl.fleet.crew import Crew
 from streamkernl.fleet.streams import Streams, as_mask
 from streamkernl.forecast.forecaster import Forecaster
 from streamkernl.forecast.results import Forecast
+from streamkernl.forecast.runs import Run
 from streamkernl.forecast.tick import Sheet
 from streamkernl.limits import LARGEST_VALUE, MOST_FEATURES
 from streamkernl.rows import as_numbers
@@ -38,15 +40,15 @@ class ForecasterStreams(Streams):
 
     def run(self, X: Any, Y: Any, active: Any) -> Forecast:
         values = self._shaped(as_numbers(X, "X"), "X", 2)
-        sheet = self._sheet(np.ascontiguousarray(values, float))
-        self._serve(sheet, Y, active, self.slices(values.shape[1]))
+        sheet = self._sheet(np.array(values, float, order="C"))  # a copy, so that it stays as it was checked
+        self._serve(sheet, Y, active, self.slices(values.shape[1]), is_complete=True)
         return Forecast(sheet.results)
 
     def step(self, x: Any, y: Any, active: Any) -> Forecast:
         self.tick.values[:, 0] = self._shaped(as_numbers(x, "x"), "x", 1)
         if isinstance(y, Mapping):
             y = {name: _as_array(column)[..., None] for name, column in y.items()}
-        self._serve(self.tick, y, active, [(0, 1)])
+        self._serve(self.tick, y, active, [(0, 1)], is_complete=False)
         return Forecast(self.tick.results[:, 0].copy())
 
     def _shaped(self, array: np.ndarray, name: str, axes: int) -> np.ndarray:
@@ -61,7 +63,10 @@ class ForecasterStreams(Streams):
         sheet.skipped = np.zeros(values.shape, np.int64)
         return sheet
 
-    def _serve(self, sheet: Sheet, features: Any, active: Any, slices: Iterable[tuple[int, int]]) -> None:
+    def _serve(
+        self, sheet: Sheet, features: Any, active: Any, slices: Iterable[tuple[int, int]], is_complete: bool
+    ) -> None:
+        """Features are complete if they come as whole columns, which should hold all that are known."""
         is_bad = np.abs(sheet.values) > LARGEST_VALUE
         if active is None:
             sheet.skipped[...] = 0
@@ -73,12 +78,14 @@ class ForecasterStreams(Streams):
             stream, row = np.argwhere(is_bad)[0]
             as_number(sheet.values[stream, row].item(), f"the value at stream {stream}, row {row}")
         if features is not None:
-            self._serve_with_features(sheet, features)
+            runs = self._checked_runs(sheet, features, is_complete)
+            for _, stop in slices:
+                complete(self._advance, runs, stop)
         else:
             for first, stop in slices:
                 self.crew.serve(sheet, 0, first, stop)
 
-    def _serve_with_features(self, sheet: Sheet, features: Any) -> None:
+    def _checked_runs(self, sheet: Sheet, features: Any, is_complete: bool) -> list[Run]:
         """Each stream has columns of its own, so each encodes and runs its own rows."""
         if not isinstance(features, Mapping):
             raise ValueError("the features of a fleet must map each name to an array with the shape of the series")
@@ -86,25 +93,36 @@ class ForecasterStreams(Streams):
         for name, array in arrays.items():
             if array.shape != sheet.values.shape:
                 raise ValueError(f"feature {name!r} must have the shape of the series, but has shape {array.shape}")
-        taken = [np.flatnonzero(skipped == 0) for skipped in sheet.skipped]
-        tables = [{name: array[stream, rows] for name, array in arrays.items()} for stream, rows in enumerate(taken)]
+        runs = []
         for stream, member in enumerate(self.members):
+            rows = np.flatnonzero(sheet.skipped[stream] == 0)
+            part = {name: array[stream, rows] for name, array in arrays.items()}
             try:
-                member._check(tables[stream], len(taken[stream]))
+                table = member._checked_table(part, len(rows), is_complete)
+                member._new_columns(table, len(rows))
             except ValueError as error:
                 raise ValueError(f"stream {stream}: {error}") from None
+            runs.append(Run(member, rows, sheet.values[stream], table, sheet.results[stream]))
+        return runs
 
+    def _advance(self, runs: list[Run], stop: int) -> None:
         def run_share(rank: int) -> int:
-            for stream in range(rank, len(self.members), self.threads):
-                rows = taken[stream]
-                sheet.results[stream, rows] = (
-                    self.members[stream].run(sheet.values[stream, rows], tables[stream])._results
-                )
+            for run in runs[rank :: self.threads]:
+                run.advance(stop)
             return 0
 
         side_by_side([partial(run_share, rank) for rank in range(self.threads)])
 
 
 def _as_array(column: Any) -> np.ndarray:
-    """A list keeps its items as they are, where NumPy would turn a NaN among strings into "nan"."""
-    return np.asarray(column) if hasattr(column, "__array__") else np.array(column, object)
+    """An array with None for masked items. NumPy alone would drop masks, and turn a NaN among strings into "nan"."""
+    if isinstance(column, np.ma.MaskedArray):
+        missing = math.nan if column.dtype.kind in "biuf" else None
+        return np.where(np.ma.getmaskarray(column), np.array(missing), column.data)
+    if hasattr(column, "__array__"):
+        return np.asarray(column)
+    if isinstance(column, list | tuple):
+        column = [
+            _as_array(part)[()] if isinstance(part, np.ma.MaskedArray | list | tuple) else part for part in column
+        ]
+    return np.array(column, object)

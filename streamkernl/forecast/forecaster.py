@@ -2,14 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from streamkernl.estimators.columns import Features, Table, as_cells, as_number, as_table
+from streamkernl.atomic import complete
+from streamkernl.estimators.columns import Column, Features, Table, as_cells, as_number, as_table
 from streamkernl.estimators.model import RawModel
 from streamkernl.forecast.experts import PARTS
+from streamkernl.forecast.names import as_names, check_known
 from streamkernl.forecast.results import Forecast, Score
 from streamkernl.forecast.tick import FORECASTS, Core, Sheet, serve
 from streamkernl.jit import Entry, entry
@@ -51,8 +53,8 @@ class Forecaster(RawModel):
         check_whole("horizon", horizon, 1, LONGEST_HORIZON)
         check_number("level", level, 0, 1, above=True)
         self.horizon, self.level, self.seed = int(horizon), float(level), seed
-        self.known = known if isinstance(known, bool) else _names("known", known)
-        self.parts = _names("parts", parts)
+        self.known = known if isinstance(known, bool) else as_names("known", known)
+        self.parts = as_names("parts", parts)
         for part in self.parts:
             check_choice("each of parts", part, PARTS)
         super().__init__(Core(self.horizon, self.level, seed, self.known, self.parts))
@@ -73,8 +75,8 @@ class Forecaster(RawModel):
     def predict(self, ahead: Ahead = None) -> Forecast:
         """The latest forecast again. It changes nothing.
 
-        `ahead` gives the known features of the next tick, or is a list of them for each tick to come. What it
-        leaves out is taken to stay as it was.
+        `ahead` gives the known features of the next tick, or is a list or a frame with a row for each tick to come.
+        What it leaves out is taken to stay as it was.
         """
         with self._lock:
             future = self._future(ahead)
@@ -96,20 +98,14 @@ class Forecaster(RawModel):
         `features` maps names to columns, as a data frame does, or holds a mapping for each row. Known
         features serve as each earlier row's `ahead`, and may run on for `horizon` rows past the series.
         """
-        values = as_cells(series, "series", as_number)
-        table = self._checked_table(features, len(values))
-        results = np.empty((len(values), len(self._result)))
+        values = own_values(series)
         with self._lock:
-            for first, stop in self._stretches(table, len(values), 1 + 8192 // self.horizon):
-                rows = self._columns.encode_table(table, first, stop + self.horizon)
-                sheet = Sheet.of(values[None, first:stop], rows, results[None, first:stop])
-                self._serve(self._core.address, sheet.address, len(rows), 0, 0, stop - first)
-        return Forecast(results)
+            return Forecast(self._run(values, self._checked_table(features, len(values), has_header(features))))
 
     def reset(self) -> None:
         """Start a new series, and keep all that was learned: the next value is not compared with the last."""
         with self._lock:
-            self._core.reset()
+            complete(self._core.reset)
 
     @property
     def score(self) -> Score:
@@ -127,6 +123,8 @@ class Forecaster(RawModel):
         return self.known if isinstance(self.known, bool) else name in self.known
 
     def _put_features(self, features: Features | None, ahead: Ahead) -> int:
+        if self.known and features is not None and hasattr(features, "keys"):
+            self._check_known(features.keys(), False)
         if ahead is not None:
             self._future(ahead, features)  # a bad one is refused before this row's features are admitted
         row, future = self._admitted_row(features), self._future(ahead)
@@ -138,9 +136,9 @@ class Forecaster(RawModel):
     def _future(self, ahead: Ahead, present: Features | None = None) -> list[list[float]]:
         if ahead is None:
             return []
-        ticks = [ahead] if isinstance(ahead, Mapping) else ahead
+        ticks = _ticks_of(ahead)
         if not isinstance(ticks, Sequence) or len(ticks) > self.horizon:
-            raise ValueError(f"ahead must be a mapping, or a list of up to horizon={self.horizon} of them")
+            raise ValueError(f"ahead must be a mapping, or a list or frame of up to horizon={self.horizon} rows")
         rows = [self._columns.encode(tick, f"step {step} of ahead")[0] for step, tick in enumerate(ticks, 1)]
         if present is not None:
             as_table([present, *ticks])  # a new feature must be of one kind in both
@@ -149,16 +147,29 @@ class Forecaster(RawModel):
                 raise ValueError(f"ahead gives {name!r}, so make the forecaster with known=[{name!r}]")
         return rows
 
-    def _checked_table(self, features: Any, ticks: int) -> Table:
+    def _check_known(self, names: Collection[Any], is_complete: bool) -> None:
+        if not isinstance(self.known, bool):
+            check_known(self.known, self._columns.cells, names, is_complete)
+
+    def _checked_table(self, features: Any, ticks: int, is_complete: bool) -> Table:
         table = {} if features is None else as_table(features)
         for name, column in table.items():
             if not ticks <= len(column) <= ticks + (self.horizon if self.known else 0):
                 raise ValueError(f"series has {ticks} rows, but feature {name!r} has {len(column)}")
+        self._check_known(table, is_complete)
         return table
 
-    def _check(self, features: Any, ticks: int) -> None:
-        """Refuse features as `run` would. It is for those who run several forecasters, all or none."""
-        self._columns.arrivals(self._checked_table(features, ticks), ticks)
+    def _new_columns(self, table: Table, ticks: int) -> list[Column]:
+        """Those that a run would admit. It refuses what the run would, for callers who run several or none."""
+        return list(itertools.chain.from_iterable(self._columns.arrivals(table, ticks).values()))
+
+    def _run(self, values: np.ndarray, table: Table) -> np.ndarray:
+        results = np.empty((len(values), len(self._result)))
+        for first, stop in self._stretches(table, len(values), 1 + 8192 // self.horizon):
+            rows = self._columns.encode_table(table, first, stop + self.horizon)
+            sheet = Sheet.of(values[None, first:stop], rows, results[None, first:stop])
+            self._serve(self._core.address, sheet.address, len(rows), 0, 0, stop - first)
+        return results
 
     def _make_row(self) -> None:
         features = np.zeros((1 + self.horizon, len(self._columns.cells)))
@@ -173,8 +184,22 @@ class Forecaster(RawModel):
         return {name: getattr(self, name) for name in ("horizon", "level", "seed", "known", "parts")}
 
 
-def _names(what: str, names: Any) -> tuple[str, ...]:
-    names = [names] if isinstance(names, str) else names
-    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
-        raise ValueError(f"{what} must be a list of names, not {names!r}")
-    return tuple(sorted(names))
+def has_header(features: Any) -> bool:
+    """Whether features come as named columns, where a list of rows names only what each row has."""
+    return hasattr(features, "items")
+
+
+def own_values(series: Any) -> np.ndarray:
+    """The checked values, in an array that no other thread can change afterwards."""
+    values: np.ndarray = as_cells(as_cells(series, "series", as_number).copy(), "series", as_number)
+    return values
+
+
+def _ticks_of(ahead: Any) -> Any:
+    """A frame has a row for each tick. A mapping, or one row of a frame, is a single tick."""
+    if not hasattr(ahead, "items"):
+        return ahead
+    if not hasattr(ahead, "columns"):
+        return [dict(ahead.items())]
+    table = as_table(ahead)
+    return [{name: column[row] for name, column in table.items()} for row in range(len(ahead))]

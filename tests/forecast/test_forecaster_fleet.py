@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import streamkernl as sk
@@ -57,6 +58,27 @@ def test_a_refusal_harms_no_stream(call, message):
     assert pickle.dumps(fleet) == before
 
 
+@pytest.mark.parametrize("name", FEATURES)
+@pytest.mark.parametrize("form", ["masked", "masked rows", "None", "NA"])
+def test_a_missing_feature_is_missing_in_any_form(name, form):
+    hidden = np.ma.array(FEATURES[name], mask=~ACTIVE)[:, :40]
+    marked = np.where(hidden.mask, None, hidden.data)
+
+    def given(where):
+        if form.startswith("masked"):
+            return {name: hidden[where] if form == "masked" else list(hidden[where])}
+        return {name: np.where(hidden.mask, None if form == "None" else pd.NA, marked)[where].tolist()}
+
+    fleet = sk.Fleet(forecasters())
+    fleet.run(SERIES[:, :20], given(np.s_[:, :20]))
+    for t in range(20, 40):
+        fleet.step(SERIES[:, t], given(np.s_[:, t]))
+    for stream, alone in enumerate(forecasters()):
+        alone.run(SERIES[stream, :40], {name: marked[stream]})
+        assert pickle.dumps(fleet[stream]) == pickle.dumps(alone)
+
+
+@pytest.mark.learning
 def test_a_reset_stream_starts_a_new_series_with_what_it_has_learned():
     wave = np.sin(np.arange(2000) / 3)
     fleet = sk.Fleet([sk.Forecaster(), sk.Forecaster()])

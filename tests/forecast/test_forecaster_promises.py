@@ -1,5 +1,6 @@
 import copy
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamkernl as sk
+from streamkernl.forecast import keyed as keyed_module
 
 
 def messy(ticks=600, seed=0):
@@ -207,6 +209,8 @@ def test_bad_settings_are_refused(arguments):
         ("experts.slot", 2),
         ("calibration.slot", -1),
         ("experts.analogues.lags", 5000),
+        ("schedule.events", 33),
+        ("schedule.events", 1),  # whose period is 0
         ("experts.linear.weights", np.zeros((2, 3))),
         ("columns", np.frombuffer(b'[["a", null]]', np.uint8)),
     ],
@@ -259,3 +263,89 @@ def test_a_refusal_for_one_key_leaves_all_as_they_were():
     with pytest.raises(ValueError, match="finite"):
         keyed.update("c", np.inf)
     assert pickle.dumps(keyed) == before
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda known: sk.Forecaster(known=known).update(1, {"promo_day": 1}),
+        lambda known: sk.Forecaster(known=known).run([1], [{"promo_day": 1}]),
+        lambda known: sk.Forecaster(known=known).run([1], pd.DataFrame({"prmo": [1]})),
+        lambda known: sk.KeyedForecaster(known=known).update("a", 1, {"promo day": "yes"}),
+        lambda known: sk.KeyedForecaster(known=known).run(["a"], [1], {"prmo": [1]}),
+        lambda known: sk.Fleet([sk.Forecaster(known=known)]).step([1], {"PromoDay": [1]}),
+        lambda known: sk.Fleet([sk.Forecaster(known=known)]).run([[1]], {"prmo": [[1]]}),
+    ],
+)
+def test_a_known_name_that_fits_no_feature_is_refused(call):
+    with pytest.raises(ValueError, match="known names 'Promo day', but the features are"):
+        call(["Promo day"])
+
+
+def test_a_known_feature_may_still_come_late_and_go():
+    forecaster = sk.Forecaster(known=["T"])
+    forecaster.run([1, 2])
+    forecaster.update(3, {"wind": 1})
+    forecaster.run([4], {"t": [1], "T": [None]})
+    forecaster.update(5, {"t": 1, "T": 2})
+    forecaster.run([6], {"rain": [1]})
+    assert forecaster.t == 6
+
+
+def test_ahead_may_be_a_frame_or_a_row_of_one():
+    forecaster = sk.Forecaster(3, known=True)
+    forecaster.run(*messy())
+    ahead = [{"hour": "1", "wind": 2.0}, {"hour": None, "wind": -1.0}, {"hour": "3", "wind": None}]
+    frame = pd.DataFrame(ahead, index=[7, 5, 6])
+    same(flat(forecaster.predict(frame)), flat(forecaster.predict(ahead)))
+    same(flat(forecaster.predict(frame.iloc[0])), flat(forecaster.predict(ahead[0])))
+    same(flat(copy.deepcopy(forecaster).update(50, ahead[0], frame)), flat(forecaster.update(50, ahead[0], ahead)))
+    with pytest.raises(ValueError, match="horizon=3"):
+        forecaster.predict(pd.concat([frame, frame]))
+
+
+def test_whole_numbers_are_keys_and_survive_a_save(tmp_path):
+    keyed = sk.KeyedForecaster()
+    keyed.run(np.array([7, 8, 7]), [1, 2, 3])
+    keyed.update("7", 4)
+    keyed.update(8.0, 5)
+    keyed.save(tmp_path / "keyed")
+    keyed = sk.load(tmp_path / "keyed")
+    assert [(key, type(key), keyed[key].t) for key in keyed] == [(7, int, 2), (8, int, 2), ("7", str, 1)]
+    for key in (True, 7.5, None, [7], np.nan):
+        with pytest.raises(ValueError, match="string or a whole number"):
+            keyed.run([key], [1])
+
+
+def test_keys_give_the_same_bits_in_short_blocks(monkeypatch):
+    (series, rows), keys = messy(), [0, 1, 1] * 200
+    whole = sk.KeyedForecaster(3, known=True).run(keys, series, rows)
+    monkeypatch.setattr(keyed_module, "BLOCK_ROWS", 1)
+    same(flat(sk.KeyedForecaster(3, known=True).run(keys, series, rows)), flat(whole))
+
+
+@pytest.mark.parametrize(("features", "known", "horizon"), [(0, False, 1), (300, False, 1), (200, True, 48)])
+def test_the_limit_on_memory_counts_the_real_state_and_a_save_copies_it_once(
+    features, known, horizon, monkeypatch, tmp_path
+):
+    limit, row = 40 << 20, {f"x{k}": 1.0 for k in range(features)}
+    monkeypatch.setattr(keyed_module, "MOST_BYTES", limit)
+    sk.Forecaster().update(1)  # so that compiling is not counted
+    keyed = sk.KeyedForecaster(horizon, known=known)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="limit"):
+            for key in range(1000):
+                keyed.update(key, 1, row)
+        state, _ = tracemalloc.get_traced_memory()
+        keyed.save(tmp_path / "keyed")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 0.8 * limit < state < 1.05 * limit
+    assert peak < 2.2 * state + (16 << 20)  # NumPy writes through a buffer
+    wider = {f"y{k}": [1] for k in range(700)}
+    for call in (lambda: keyed.run([0], [1], wider), lambda: keyed.update(0, 1, dict.fromkeys(wider, 1))):
+        with pytest.raises(ValueError, match="would take"):
+            call()
+    assert keyed[0].t == 1 and key not in keyed
