@@ -4,13 +4,14 @@ Each subcommand is a module here with `add_arguments(parser)` and `run(arguments
 imported, and it imports NumPy and Numba inside `run` or below, so that help answers at once.
 """
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from streamkernl import __version__
+from streamkernl.cli.parsing import Parser
+from streamkernl.cli.streams import write_any_text
 
 COMMANDS = {
     "demo": "learn a recorded signal live, and plot the result",
@@ -23,9 +24,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
-    parser = argparse.ArgumentParser(
-        prog="streamkernl", description="Train recurrent networks on streams that never end."
-    )
+    write_any_text()
+    parser = Parser(prog="streamkernl", description="Train recurrent networks on streams that never end.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():

@@ -9,9 +9,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Each row is answered with its actual target, and the prediction that was made without it."
     add_target_options(parser, features_help="the columns to predict from (default: all but the time and the target)")
     parser.add_argument(
-        "--task", choices=["regression", "classification"], help="default: classification if the target is text"
+        "--task",
+        choices=["regression", "classification"],
+        help="default: classification if the labels are words, or just 0 and 1",
     )
-    parser.add_argument("--max-classes", type=int, default=64, metavar="N", help="room for classes (default: 64)")
+    parser.add_argument("--max-classes", type=int, metavar="N", help="room for classes (default: 64)")
     parser.set_defaults(by=None, known=[])
     add_run_options(parser)
     add_file_options(parser)

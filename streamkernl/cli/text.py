@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import streamkernl as sk
+from streamkernl.cli.parsing import refuse_without
+from streamkernl.cli.streams import open_input
 
 CELLS = {"lstm": "LSTM", "gru": "GRU", "rnn": "RNN"}
 WINDOWED_RULES = {"tbptt": "TBPTT", "traced": "TracedBPTT"}
@@ -45,13 +47,19 @@ def run(arguments: argparse.Namespace) -> None:
     resuming = arguments.checkpoint is not None and Path(arguments.checkpoint).exists()
     if arguments.file is None and not resuming:
         raise ValueError("give a FILE to learn, or an existing --checkpoint to sample from")
+    if arguments.again and None in (arguments.file, arguments.checkpoint):
+        raise ValueError("--again has no effect without both a FILE and a --checkpoint")
+    if arguments.sample == 0:
+        refuse_without("a sample, and --sample is 0", arguments, "--prime", "--temperature", "--sample-seed")
+    if arguments.temperature == 0:
+        refuse_without("a --temperature above 0", arguments, "--sample-seed")
     model = _resumed(arguments) if resuming else sk.TextModel(**_settings(arguments))
     prime = os.fsencode(arguments.prime)
     if arguments.sample < 0:
         raise ValueError(f"--sample must be 0 or more, not {arguments.sample}")
     model.sample(0, b"", arguments.temperature, seed=arguments.sample_seed)  # refuse these before the long part
     if arguments.file is not None:
-        with contextlib.nullcontext(sys.stdin.buffer) if arguments.file == "-" else open(arguments.file, "rb") as file:
+        with open_input(arguments.file) as file:
             _learn(model, file, arguments)
     if arguments.sample and model.t:
         sample = model.sample(arguments.sample, prime, arguments.temperature, seed=arguments.sample_seed)

@@ -5,12 +5,13 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 
 import numpy as np
 
 from streamkernl.limits import LARGEST_VALUE
 
-MISSING_TEXT = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "\\n", "?"})
+MISSING_TEXT = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "+nan", "null", "\\n", "?"})
 # These are fair names for a category, so they mean "missing" only among numbers.
 MISSING_NUMBER = MISSING_TEXT | {"none", "nil", "missing", "n.a.", "-", "--", "\u2013", "\u2014", ".", ".."}
 
@@ -24,26 +25,29 @@ _NUMBER = {
 _TO_PYTHON = {mark: str.maketrans(mark, ".", groups) for mark, groups in _GROUP_MARKS.items()}
 
 
-class BadCell(Exception):
-    """The cell at `index` of a column cannot be read."""
-
-    def __init__(self, index: int, reason: str) -> None:
-        super().__init__(reason)
-        self.index = index
-
-
 def _read(cell: str, mark: str) -> float | None:
     cell = cell.strip().replace("\u2212", "-")
     return float(cell.translate(_TO_PYTHON[mark])) if _NUMBER[mark].fullmatch(cell) else None
 
 
+def _fitting_marks(cell: str) -> str:
+    """The decimal marks with which a cell is a number, or none if it holds no mark."""
+    return "".join(mark for mark in ".," if _read(cell, mark) is not None) if "." in cell or "," in cell else ""
+
+
+def number(cell: str) -> float | None:
+    """Its value with a decimal point, or else with a decimal comma."""
+    value = _read(cell, ".")
+    return _read(cell, ",") if value is None else value
+
+
 def is_number(cell: str) -> bool:
-    return _read(cell, ".") is not None or _read(cell, ",") is not None
+    return number(cell) is not None
 
 
 def is_like_a_number(cell: str) -> bool:
     """Whether it is a number, or was probably meant as one, as `$12` and `12 kg` were."""
-    return is_number(cell) or bool(re.match(r"\s*[-+(<>~$\u20ac\u00a3]*\s*\d", cell))
+    return is_number(cell) or bool(re.match(r"[-+(<>~$\u20ac\u00a3]*\s*\d", cell.strip()))
 
 
 def is_missing(cell: str) -> bool:
@@ -69,34 +73,51 @@ def date(cell: str) -> float | None:
 
 def moment(cell: str) -> float | None:
     """The place in time of a number or an ISO date."""
-    number = _read(cell, ".")
-    return date(cell) if number is None else number
+    value = _read(cell, ".")
+    return date(cell) if value is None else value
 
 
 class Numbers:
     """Reads the numbers of one file, whose decimal mark is given or else shown by the first clear number.
 
-    Until then `1,234` is refused as ambiguous, and so is `1.234` if `doubt_points` is set.
+    `1,234` has to wait for that number, and so does `1.234` if `doubt_points` is set. Otherwise `1.234` is taken
+    to have a decimal point, so that a live pipe of such readings is answered.
     """
 
     def __init__(self, mark: str | None, doubt_points: bool) -> None:
         self.mark = mark
         self._doubt_points = doubt_points
+        self._presumed: str | None = None  # the first number that was taken to have a decimal point
 
-    def settle(self, cells: Iterable[str]) -> None:
+    def is_news(self, cells: Iterable[str]) -> bool:
+        """Whether `settle` has to see these cells before they are read."""
+        if self.mark is not None:
+            return False
+        marks = ((cell, _fitting_marks(cell)) for cell in cells if "." in cell or "," in cell)
+        return any(len(fitting) == 1 or (fitting and ("," in cell or not self._presumed)) for cell, fitting in marks)
+
+    def settle(self, cells: Sequence[str], later: Iterable[str]) -> None:
+        """Find the mark that `cells` need, from them or else from `later` ones. Raise ValueError if it is in doubt."""
         if self.mark is not None:
             return
-        for cell in cells:
-            if "." in cell or "," in cell:
-                fitting = [mark for mark in ".," if _read(cell, mark) is not None]
-                if len(fitting) == 1:
-                    self.mark = fitting[0]
-                    return
+        unclear = [cell.strip() for cell in cells if len(_fitting_marks(cell)) == 2]
+        doubtful = [cell for cell in unclear if "," in cell or self._doubt_points]
+        evidence = chain(cells, later if doubtful else ())
+        clear = next((cell.strip() for cell in evidence if len(_fitting_marks(cell)) == 1), None)
+        advice = "give --decimal , if the file has decimal commas, or --decimal . if it has decimal points"
+        if clear is not None:
+            self.mark = _fitting_marks(clear)
+            if self.mark == "," and self._presumed:
+                raise ValueError(f"{clear[:40]!r} does not fit {self._presumed!r}, read with a decimal point: {advice}")
+        elif doubtful:
+            raise ValueError(f"{doubtful[0][:40]!r} is ambiguous: {advice}")
+        elif unclear:
+            self._presumed = self._presumed or unclear[0]
 
-    def column(self, cells: Sequence[str], on_bad: Callable[[BadCell], None]) -> np.ndarray:
-        """The cells' values, with NaN where one is missing, or where `on_bad` lets a bad one pass."""
+    def column(self, cells: Sequence[str], on_bad: Callable[[int, str], None]) -> np.ndarray:
+        """The cells' values, with NaN where one is missing or bad. `on_bad` gets each bad one's index and fault."""
         joined = "".join(cells)
-        if "_" not in joined and ("." not in joined or self._trusts_points()):
+        if "_" not in joined and ("." not in joined or self.mark != ","):
             try:
                 values = np.fromiter(map(float, cells), float, len(cells))
                 if not (np.abs(values) > LARGEST_VALUE).any():
@@ -108,11 +129,8 @@ class Numbers:
             try:
                 values[index] = self._value(cell)
             except ValueError as reason:
-                on_bad(BadCell(index, f"{cell.strip()[:40]!r} {reason}"))
+                on_bad(index, f"{cell.strip()[:40]!r} {reason}")
         return values
-
-    def _trusts_points(self) -> bool:
-        return self.mark == "." or (self.mark is None and not self._doubt_points)
 
     def _value(self, cell: str) -> float:
         value = _read(cell, self.mark or ".")
@@ -125,10 +143,6 @@ class Numbers:
                     "throughout, and say which with --decimal"
                 )
             raise ValueError("is not a number")
-        if self.mark is None and ("," in cell or ("." in cell and self._doubt_points)):
-            raise ValueError(
-                "is ambiguous: give --decimal , if the file has decimal commas, or --decimal . if it has decimal points"
-            )
         if abs(value) > LARGEST_VALUE:
             raise ValueError(f"is beyond the limit of {LARGEST_VALUE:g}")
         return value

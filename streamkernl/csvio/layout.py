@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
 
 from streamkernl.csvio.cells import is_missing, is_number
 
@@ -37,24 +37,30 @@ class Format:
 class Layout:
     separator: str
     header: list[str] | None
-    first_row: list[str]
+    first_row: list[str]  # empty if there is only a header
     first_line: int  # the first row's line, counted from 1
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """A name for each column. An unnamed one is called by its position, and counts if it is filled."""
         named = [name.strip() for name in self.header or [""] * len(self.first_row)]
-        while len(named) > 1 and not named[-1] and not "".join(self.first_row[len(named) - 1 :]).strip():
-            named.pop()
-        return [name or f"column {position}" for position, name in enumerate(named, 1)]
+        filled = (width for row in (named, self.first_row) for width, cell in enumerate(row, 1) if cell.strip())
+        return [name or f"column {position}" for position, name in enumerate(named[: max(filled, default=1)], 1)]
+
+    @cached_property
+    def indices(self) -> dict[str, list[int]]:
+        """The columns that go by each loose name."""
+        indices: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            indices.setdefault(loose(name), []).append(index)
+        return indices
 
     def find(self, wanted: str) -> int:
         """The index of a column, from its name in any letter case or from its position."""
-        names = self.names
-        exact = [index for index, name in enumerate(names) if name == wanted.strip()]
-        found = exact or [index for index, name in enumerate(names) if loose(name) == loose(wanted)]
+        names, similar = self.names, self.indices.get(loose(wanted), [])
+        found = [index for index in similar if names[index] == wanted.strip()] or similar
         if len(found) > 1:
-            positions = " and ".join(str(index + 1) for index in found)
+            positions = " and ".join(str(index + 1) for index in found[:30]) + " and more" * (len(found) > 30)
             raise ValueError(f"columns {positions} are each called {wanted!r}; give the position instead")
         if found:
             return found[0]
@@ -68,13 +74,15 @@ class Layout:
 
     def time_column(self, taken: Collection[int | None]) -> int | None:
         """The first free column that holds a date, or else the first that is named like a time."""
-        free = [index for index in range(len(self.names)) if index not in taken]
+        free = set(range(len(self.names))).difference(taken)
         dated = [index for index, cell in enumerate(self.first_row) if _DATE.match(cell.strip())]
         named = [index for index, name in enumerate(self.names) if loose(name) in _TIME_NAMES]
         first = [0] if loose(self.names[0]) in ("t", "tick", "step") else []
         return next((index for index in dated + named + first if index in free), None)
 
     def only_numeric_column(self, taken: Collection[int | None]) -> int:
+        if not self.first_row:  # with no rows to learn, any column will do
+            return max(set(range(len(self.names))).difference(taken), default=0)
         numeric = [
             index
             for index, cell in enumerate(self.first_row[: len(self.names)])
@@ -122,8 +130,10 @@ def find_layout(lines: Iterable[str], target: str | None, form: Format) -> Layou
     is_name = target is not None and form.header is not False and (form.header or not target.isdecimal())
     header: tuple[str, list[str]] | None = None
     guess: Layout | None = None
-    above = ""
-    for number, line in enumerate(islice(lines, MOST_TITLE_LINES), 1):
+    above, number, candidates = "", 0, 0
+    for number, line in enumerate(lines, 1):
+        if header is None and number > MOST_TITLE_LINES:
+            break
         if not line.strip(" \t\n" + separators):
             continue
         if target and is_name and (found := _as_header(line, separators, target)):
@@ -137,11 +147,14 @@ def find_layout(lines: Iterable[str], target: str | None, form: Format) -> Layou
         if header:
             return Layout(header[0], header[1], _split(line, header[0]), number)
         if guess is None:
-            guess, above = _guess(above, line, number, form), line
+            guess, above, candidates = _guess(above, line, number, form), line, candidates + 1
         if guess and (not is_name or number > guess.first_line + MOST_NUMERIC_TITLE_LINES):
             break
+    is_lone_line = guess is None and candidates == 1 and number <= MOST_TITLE_LINES
+    if header is None and is_lone_line and (form.header or not re.search(r"\b\d", above)):
+        header = _widest(above, separators)
     if header:
-        raise ValueError("the file has a header and no rows")
+        return Layout(*header, first_row=[], first_line=number + 1)
     if not above:
         raise ValueError("the file is empty")
     if guess is None:

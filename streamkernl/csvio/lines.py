@@ -1,6 +1,7 @@
 """Lines of text from a file or a pipe, in blocks of whatever has arrived."""
 
 import codecs
+import contextlib
 import io
 from collections.abc import Callable, Iterator
 
@@ -14,22 +15,37 @@ def line_blocks(read: Callable[[int], bytes], encoding: str) -> Iterator[list[st
         "".encode(encoding)
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not a text encoding that Python knows") from None
+    count, unfinished = 0, ""
+    try:
+        for text in _decoded(read, encoding):
+            if len(unfinished) + len(text.partition("\n")[0]) > LONGEST_ROW:
+                raise ValueError(f"line {count + 1} is longer than the limit of {LONGEST_ROW:,} characters")
+            whole, newline, unfinished = (unfinished + text).rpartition("\n")
+            if lines := io.StringIO(whole + newline).readlines():
+                count += len(lines)
+                yield lines
+    except UnicodeError:
+        raise ValueError(
+            f"line {count + 1} is not {encoding.removesuffix('-sig')} text; name the file's encoding, "
+            "as in --encoding cp1252 or --encoding utf-16"
+        ) from None
+    if unfinished:
+        yield [unfinished + "\n"]
+
+
+def _decoded(read: Callable[[int], bytes], encoding: str) -> Iterator[str]:
+    """The text of each `read`. The text before a bad byte is given before the error, wherever the reads end."""
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-    count, unfinished, ended = 0, "", False
-    while not ended:
-        data = read(BLOCK_BYTES)
-        ended = not data
+    while True:
+        data, state = read(BLOCK_BYTES), decoder.getstate()
         try:
-            text = unfinished + decoder.decode(data, final=ended)
-        except UnicodeError as error:
-            line = count + 1 + data.count(b"\n", 0, getattr(error, "start", 0))
-            raise ValueError(
-                f"line {line} is not {encoding.removesuffix('-sig')} text; name the file's encoding, "
-                "as in --encoding cp1252 or --encoding utf-16"
-            ) from None
-        whole, newline, unfinished = (text + "\n" if ended and text else text).rpartition("\n")
-        if len(unfinished) > LONGEST_ROW:
-            raise ValueError(f"line {count + 1} is longer than the limit of {LONGEST_ROW:,} characters")
-        if lines := io.StringIO(whole + newline).readlines():
-            count += len(lines)
-            yield lines
+            yield decoder.decode(data, final=not data)
+        except UnicodeError:
+            decoder.setstate(state)
+            good = io.StringIO()
+            with contextlib.suppress(UnicodeError):
+                good.writelines(decoder.decode(bytes([byte])) for byte in data)
+            yield good.getvalue()
+            raise
+        if not data:
+            return

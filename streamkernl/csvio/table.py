@@ -1,19 +1,28 @@
-"""A table's rows, in blocks of whatever has arrived, and their cells as values."""
+"""A table's rows, in blocks of whatever has arrived, and their cells as values.
 
-import csv
+Where a block ends is an accident of timing, so nothing may depend on it. Each decision is taken at a certain
+row, from the rows before it and, if those leave it in doubt, a stated number of the rows after it.
+"""
+
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, filterfalse, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
-from streamkernl.csvio import cells
-from streamkernl.csvio.cells import BadCell, Numbers
-from streamkernl.csvio.layout import Format, find_layout
-from streamkernl.csvio.lines import LONGEST_ROW, line_blocks
+import numpy as np
 
-Row = tuple[int, list[str]]  # the line that it starts on, and its cells
-_SUMMARY_WORDS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
+from streamkernl.csvio import cells
+from streamkernl.csvio.cells import Numbers
+from streamkernl.csvio.kinds import Kinds
+from streamkernl.csvio.layout import Format, find_layout
+from streamkernl.csvio.lines import line_blocks
+from streamkernl.csvio.rows import BadRow, Lookahead, Row, row_blocks
+
 MOST_WARNINGS = 10
+MOST_ROWS_AHEAD = 1000  # that are read to settle a kind or the decimal mark
+MOST_ROWS_AGAIN = 10_000  # that are kept, to be converted again if a kind changes
+WHOLE_ROW = -1
 
 
 class Batch(NamedTuple):
@@ -23,10 +32,18 @@ class Batch(NamedTuple):
     def texts(self, index: int) -> list[str]:
         return [cells.text(row[index]) for _, row in self.rows]
 
-    def halves(self) -> Iterator["Batch"]:
+    def part(self, rows: slice) -> "Batch":
+        return Batch(self.rows[rows], {index: column[rows] for index, column in self.columns.items()})
+
+    def halves(self) -> tuple["Batch", "Batch"]:
         middle = len(self.rows) // 2
-        for part in (slice(middle), slice(middle, None)):
-            yield Batch(self.rows[part], {index: column[part] for index, column in self.columns.items()})
+        return self.part(slice(middle)), self.part(slice(middle, None))
+
+
+class _Fault(NamedTuple):
+    position: int  # of its row in the batch
+    column: int  # or WHOLE_ROW
+    reason: str
 
 
 class Table:
@@ -43,109 +60,109 @@ class Table:
 
         self.layout = find_layout(remembered(), target, form)
         self.names = self.layout.names
+        self.rows = Lookahead(row_blocks(chain([seen[self.layout.first_line - 1 :]], blocks), self.layout))
         self.is_numeric: dict[int, bool] = {}  # a column's first values decide, unless it is set here
+        self.advice: dict[int, str] = {}  # by column: what to do if its words are not mistakes
         self.bad_cells = 0
-        self._voted: set[int] = set()
-        self._blocks = chain([seen[self.layout.first_line - 1 :]], blocks)
         self._skip_bad_cells = form.skip_bad_cells
+        self._readable: set[int] = set()  # the columns that have given a number, and WHOLE_ROW after a good row
         # Spreadsheets write semicolons where the comma is the decimal mark and the point groups thousands.
         self._numbers = Numbers(form.decimal, doubt_points=self.layout.separator == ";")
 
-    def rows(self) -> Iterator[list[Row]]:
-        """The rows of data, without empty rows and repeats of the header."""
-        line, lines = self.layout.first_line, []
-        for block in self._blocks:
-            lines += block
-            rows, used = self._split(lines, line)
-            line, lines = line + used, lines[used:]
-            if sum(map(len, lines)) > LONGEST_ROW:
-                break
-            if rows := self._without_filler(rows):
-                if self._skip_bad_cells:  # now, so that a row looks the same whether or not it is converted
-                    self._check_shapes(rows)
-                yield rows
-        if lines:
-            raise ValueError(f"line {line}: a quote is never closed")
+    def batches(
+        self,
+        blocks: Iterator[list[Row]],
+        wanted: Sequence[int],
+        start_over: Callable[[Iterator[Batch]], None] | None = None,
+    ) -> Iterator[Batch]:
+        """The values of the `wanted` columns. The rows before a bad one are given before it is refused.
 
-    def _split(self, lines: list[str], first: int) -> tuple[list[Row], int]:
-        """The whole rows in `lines`, and how many lines they take."""
-        # A last, empty line comes out as a row of its own unless a quote is still open.
-        reader = csv.reader([*lines, "\n"], delimiter=self.layout.separator, skipinitialspace=True)
-        rows, used = [], 0
+        If a column turns out to be of another kind than its first value, `start_over` gets the earlier rows
+        again, converted anew. Without it, the first value decides.
+        """
+        source, kinds = Lookahead(blocks), Kinds(self.is_numeric, wanted, may_change=start_over is not None)
+        for index in kinds.open:
+            self.advice[index] = "If the column holds categories, name it in --categorical"
+        earlier: list[Row] = []
+        for rows in source:
+            start = 0
+            is_settled = not (
+                (start_over and kinds.open)
+                or any(not cells.is_missing(row[index]) for index in kinds.open for _, row in rows)
+                or self._numbers.is_news(self._numeric_cells(rows, wanted))
+            )
+            for position, row in enumerate(() if is_settled else rows):
+                ahead = partial(_ahead, source, rows, position)
+                is_news = kinds.is_news(row[1]) or self._numbers.is_news(self._numeric_cells([row], wanted))
+                if is_news:
+                    yield from self._convert(rows[start:position], wanted)
+                    start = position
+                if kinds.observe(row[1], ahead) and start_over:
+                    start_over(self._convert_again(earlier, ahead, wanted))
+                if is_news:
+                    self._settle_mark([row], ahead, wanted)
+                if start_over and kinds.open:
+                    earlier.append(row)
+                    if len(earlier) == MOST_ROWS_AGAIN:
+                        kinds.stop_changes()
+                        start_over = None
+            yield from self._convert(rows[start:], wanted)
+
+    def _numeric_cells(self, rows: Iterable[Row], wanted: Sequence[int]) -> Iterator[str]:
+        numeric = [index for index in wanted if self.is_numeric.get(index)]
+        return (row[index] for _, row in rows for index in numeric)
+
+    def _settle_mark(self, rows: list[Row], ahead: Callable[[], Iterator[Row]], wanted: Sequence[int]) -> None:
         try:
-            for row in reader:
-                rows.append((first + used, row))
-                used = reader.line_num
-        except csv.Error as error:
-            raise ValueError(f"line {first + used}: {error}; is a quote left open?") from None
-        used = rows.pop()[0] - first
-        if len(self.names) == 1:  # here `""` is a missing value, and the reader gives spaces as the same
-            rows = [row for row in rows if lines[row[0] - first].strip()]
-        return rows, used
+            self._numbers.settle(list(self._numeric_cells(rows, wanted)), self._numeric_cells(ahead(), wanted))
+        except ValueError as doubt:
+            raise ValueError(f"line {rows[-1][0]}: {doubt}") from None
 
-    def _without_filler(self, rows: list[Row]) -> list[Row]:
-        header, alone = self.layout.header, len(self.names) == 1
-        return [row for row in rows if row[1] != header and (alone or "".join(row[1]).strip())]
+    def _convert_again(
+        self, rows: list[Row], ahead: Callable[[], Iterator[Row]], wanted: Sequence[int]
+    ) -> Iterator[Batch]:
+        self.bad_cells = 0
+        self._readable.update(wanted)  # a column that has just become numeric holds mostly numbers
+        self._settle_mark(rows, ahead, wanted)
+        yield from self._convert(rows, wanted)
 
-    def batches(self, blocks: Iterator[list[Row]], wanted: Sequence[int]) -> Iterator[Batch]:
-        """The values of the `wanted` columns. The rows before a bad one are given before it is refused."""
-        for rows in blocks:
-            refusal = None
-            while rows:
-                try:
-                    batch = self._convert(rows, wanted)
-                except BadCell as bad:
-                    refusal = ValueError(f"line {rows[bad.index][0]}{bad}")
-                    rows = rows[: bad.index]
-                else:
-                    yield batch
-                    break
-            if refusal:
-                raise refusal
+    def _convert(self, rows: list[Row], wanted: Sequence[int]) -> Iterator[Batch]:
+        faults = [_Fault(at, WHOLE_ROW, row.reason) for at, (_, row) in enumerate(rows) if isinstance(row, BadRow)]
+        batch = Batch(rows, {index: self._values(rows, index, faults) for index in wanted})
+        faults.sort()
+        if faults and not self._skip_bad_cells:
+            batch = batch.part(slice(faults[0].position))
+        if batch.rows:
+            self._readable.add(WHOLE_ROW)
+            unproven = (index for index in wanted if index not in self._readable and self.is_numeric.get(index))
+            self._readable.update([index for index in unproven if not np.isnan(batch.columns[index]).all()])
+            yield batch
+        for fault in faults:
+            self._report(rows[fault.position][0], fault)
 
-    def _convert(self, rows: list[Row], wanted: Sequence[int]) -> Batch:
-        self._check_shapes(rows)
-        texts = {index: [row[index] for _, row in rows] for index in wanted}
-        for index, column in texts.items():
-            if index not in self.is_numeric:
-                self._classify(index, column)
-        self._numbers.settle(chain.from_iterable(texts[index] for index in wanted if self.is_numeric.get(index)))
-        return Batch(rows, {index: self._values(rows, index, column) for index, column in texts.items()})
-
-    def _values(self, rows: list[Row], index: int, column: list[str]) -> Any:
+    def _values(self, rows: list[Row], index: int, faults: list[_Fault]) -> Any:
         if index not in self.is_numeric:
-            return [None] * len(column)
+            return [None] * len(rows)
+        column = [row[index] for _, row in rows]
         if not self.is_numeric[index]:
             return cells.categories(column)
-        place = f", column {index + 1}" + (f" ({self.names[index][:40]})" if self.layout.header else "")
-        hint = ". If the column holds categories, name it in --categorical" if index in self._voted else ""
-        return self._numbers.column(column, lambda bad: self._report(rows, bad.index, f"{place}: {bad}{hint}"))
+        return self._numbers.column(column, lambda position, reason: faults.append(_Fault(position, index, reason)))
 
-    def _classify(self, index: int, column: list[str]) -> None:
-        """The first values vote, so that a stray word among numbers is reported and not learned."""
-        if filled := list(islice(filterfalse(cells.is_missing, column), 100)):
-            numbers = sum(map(cells.is_like_a_number, filled))
-            self.is_numeric[index] = 2 * numbers >= len(filled)
-            self._voted.add(index)
-
-    def _check_shapes(self, rows: list[Row]) -> None:
-        width = len(self.names)
-        counted = any(map(str.isdigit, self.layout.first_row[0]))
-        for position, (_, row) in enumerate(rows):
-            if len(row) < width or (len(row) > width and "".join(row[width:]).strip()):
-                hint = "; decimal commas need another separator" if len(row) > width else ""
-                reason = f"({self.layout.separator.join(row)[:60]!r}) has {len(row)} cells, and the table has {width}"
-                reason += hint if self.layout.separator == "," else ""
-            elif counted and row[0][:1].isalpha() and row[0].strip(" :").lower() in _SUMMARY_WORDS:
-                reason = f"is a row of totals ({row[0].strip()!r}), not of data"
-            else:
-                continue
-            self._report(rows, position, f" {reason}")
-            row[:] = [""] * width
-
-    def _report(self, rows: list[Row], position: int, problem: str) -> None:
+    def _report(self, line: int, fault: _Fault) -> None:
+        if fault.column == WHOLE_ROW:
+            problem = f"line {line} {fault.reason}"
+        else:
+            name = f" ({self.names[fault.column][:40]})" if self.layout.header else ""
+            problem = f"line {line}, column {fault.column + 1}{name}: {fault.reason}"
+            problem += f". {self.advice[fault.column]}" if fault.column in self.advice else ""
         if not self._skip_bad_cells:
-            raise BadCell(position, f"{problem}. To read such cells as missing, give --skip-bad-cells")
+            # Until a value has been read, all may be like this one, and the option would blank them all.
+            helps = fault.column in self._readable
+            raise ValueError(problem + ". To read such cells as missing, give --skip-bad-cells" * helps)
         self.bad_cells += 1
         if self.bad_cells <= MOST_WARNINGS:
-            print(f"line {rows[position][0]}{problem}; read as missing", file=sys.stderr)
+            print(f"{problem}; read as missing", file=sys.stderr)
+
+
+def _ahead(source: Lookahead, rows: list[Row], position: int) -> Iterator[Row]:
+    return source.peek(MOST_ROWS_AHEAD, after=rows[position : position + MOST_ROWS_AHEAD])

@@ -1,53 +1,20 @@
 import contextlib
-import io
+import cProfile
 import os
+import pstats
 import signal
 import subprocess
-import sys
 import time
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamkernl as sk
 from streamkernl.cli import main
-
-COMMAND = [sys.executable, "-m", "streamkernl"]
-
-
-def readings(rows=300):
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=rows, freq="h").astype(str)})
-    frame["shop"], frame["wind"] = rng.choice(["a", "b", "c"], rows), rng.normal(size=rows).round(3)
-    frame["value"] = (10 * np.sin(np.arange(rows) / 4) + 3 * frame.wind).round(2)
-    frame.loc[17::50, "value"] = np.nan
-    return frame
-
-
-def run(*arguments, stdin=b""):
-    out, err = io.StringIO(), io.StringIO()
-    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        patch.setattr(sys, "stdin", SimpleNamespace(buffer=io.BytesIO(stdin)))
-        status = main([str(argument) for argument in arguments])
-    return SimpleNamespace(status=status, out=out.getvalue(), err=err.getvalue(), rows=out.getvalue().splitlines()[1:])
-
-
-def piped(command, frame, *options, target="value"):
-    return run(command, "-", "--target", target, *options, stdin=frame.to_csv(index=False).encode())
-
-
-def parsed(result):
-    assert result.status == 0, result.err
-    frame = pd.read_csv(io.StringIO(result.out), dtype=object)
-    for name in frame:
-        with contextlib.suppress(ValueError):
-            frame[name] = frame[name].map(float)  # exact, where some releases of pandas round
-    return frame
+from tests.cli.commands import COMMAND, parsed, piped, readings, run
 
 
 def test_forecast_gives_the_librarys_bits_and_copies_the_time():
@@ -63,6 +30,7 @@ def test_forecast_gives_the_librarys_bits_and_copies_the_time():
     assert "categorical features: shop" in result.err
 
 
+@pytest.mark.learning
 def test_a_known_feature_helps_with_its_own_row_even_when_the_target_is_empty():
     frame = readings(1500)
     truth = frame.value.copy()
@@ -90,6 +58,7 @@ def test_too_many_keys_are_refused_at_their_line(monkeypatch):
     assert "line 7: key '5' is one more than the limit of 5" in result.err
 
 
+@pytest.mark.learning
 def test_learn_regresses_and_classifies():
     frame = readings(1500).assign(value=lambda frame: 2 * frame.wind + (frame.shop == "a"))
     result = piped("learn", frame)
@@ -191,6 +160,13 @@ def test_after_a_bad_cell_the_mended_file_resumes(tmp_path):
         (["forecast", "--horizon", 0], "horizon must be"),
         (["forecast", "--encoding", "base64"], "--encoding"),
         (["learn", "--task", "classification"], "max_classes=64"),
+        (["learn", "--max-classes", 5], "--max-classes has no effect"),
+        (["learn", "--task", "regression", "--max-c=64"], "--max-classes has no effect"),
+        (["forecast", "--save-every", 60], "--save-every has no effect without --checkpoint"),
+        (["learn", "--rows-are", "new"], "--rows-are has no effect without --checkpoint"),
+        (["forecast", "--checkpoint", "saved", "--save-every", "nan"], "--save-every must be"),
+        (["forecast", "--checkpoint", "new.png", "--plot", "new.png"], "would overwrite the checkpoint"),
+        (["forecast", "--features", ""], "names no column"),
     ],
 )
 def test_a_refusal_is_one_message_and_harms_no_file(arguments, message, tmp_path, monkeypatch):
@@ -225,13 +201,79 @@ def test_any_run_of_prefixes_learns_each_row_once(stops, timed, tmp_path_factory
 @pytest.mark.parametrize("command", ["forecast", "learn"])
 def test_a_plot_can_be_drawn_with_nothing_to_show(command, tmp_path):
     options = ["--plot", tmp_path / "plot.png", "--checkpoint", tmp_path / "saved"]
+    options += ["--task", "regression"] * (command == "learn")
     for _ in range(2):
         assert piped(command, readings(20).assign(value=np.nan), *options).status == 0
         (tmp_path / "plot.png").unlink()
 
 
-def test_a_file_that_runs_backwards_is_refused():
-    assert "put the oldest first" in piped("forecast", readings()[::-1]).err
+def test_a_file_that_runs_backwards_is_refused_and_not_saved(tmp_path):
+    assert "put the oldest first" in piped("forecast", readings()[::-1], "--checkpoint", tmp_path / "saved").err
+    assert not (tmp_path / "saved").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "forecast - --target a --target b",
+        "forecast - --level 0.9 --lev=0.9",
+        "forecast - --checkpoint a --checkpoint b",
+        "learn - --task regression --task classification",
+        "learn - --header --no-header",
+        "text - --units 8 --units 9",
+        "demo --seed 1 --seed 2",
+        "bench --units 8 --units 9",
+    ],
+)
+def test_an_option_is_not_overridden_by_its_repeat(arguments, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments.split())
+    assert ("not allowed with" if "header" in arguments else "is given twice") in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("header", ["when,shop,wind,value", "when,shop,wind,value\r\n,,,\r\n\r\n"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "forecast - --target value --by shop --rows-are same",
+        "forecast - --features wind",
+        "forecast - --target 4",
+        "learn - --target value",
+        "learn - --target shop",
+    ],
+)
+def test_a_batch_with_only_a_header_changes_nothing(arguments, header, tmp_path):
+    saved = tmp_path / "saved"
+    arguments = [*arguments.split(), "--checkpoint", saved]
+    result = run(*arguments, stdin=header.encode())
+    assert (result.status, result.rows, saved.exists()) == (0, [], False)
+    first = run(*arguments, stdin=readings(30).to_csv(index=False).encode())
+    before = saved.read_bytes()
+    result = run(*arguments, stdin=header.encode())
+    assert (result.status, result.out.splitlines(), saved.read_bytes()) == (0, first.out.splitlines()[:1], before)
+
+
+@pytest.mark.parametrize(
+    "options", ["learn - --target c0", "learn - --target c0 --features {}", "forecast - --target c0 --known {}"]
+)
+def test_a_wide_header_is_refused_in_linear_work(options):
+    calls = []
+    for width in (2000, 4000):
+        names = [f"c{index}" for index in range(width)]
+        data = f"{','.join(names)}\n{','.join('3' * width)}\n".encode()
+        with cProfile.Profile() as profile:
+            result = run(*options.format(",".join(names[1:])).split(), stdin=data)
+        assert f"there are {width - 1:,} features, and the limit is 1,024" in result.err
+        calls.append(pstats.Stats(profile).total_calls)
+    assert calls[1] < 2.2 * calls[0]
+
+
+def test_any_key_is_written_whatever_the_systems_encoding():
+    command = [*COMMAND, "forecast", "-", "--target", "2", "--by", "1"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(command, input="city,ilość\nŁódź,1\n".encode(), capture_output=True, env=environment)
+    assert (done.returncode, done.stdout.decode().splitlines()[1]) == (0, "Łódź,1.0,,,,")
+    assert done.stderr.decode().startswith("ilość: 1 rows")
 
 
 @pytest.mark.parametrize(

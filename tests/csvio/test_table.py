@@ -18,7 +18,7 @@ def column(data, target="value", piece=1 << 20, numeric=True, **form):
     layout = table.layout
     index = layout.only_numeric_column({layout.time_column(())}) if target is None else layout.find(target)
     table.is_numeric[index] = numeric
-    return [value for batch in table.batches(table.rows(), [index]) for value in batch.columns[index]]
+    return [value for batch in table.batches(table.rows, [index]) for value in batch.columns[index]]
 
 
 @pytest.mark.parametrize("piece", [1, 7, 1 << 20])
@@ -68,8 +68,9 @@ def test_files_as_people_save_them(text, target, piece):
         ("t,value\n1,3\n".encode("utf-16"), "value", {"encoding": "utf-16"}, [3]),
     ],
 )
-def test_numbers_and_options(text, target, form, values):
-    assert column(text, target, **form) == values
+@pytest.mark.parametrize("piece", [1, 1 << 20])
+def test_numbers_and_options(text, target, form, values, piece):
+    assert column(text, target, piece, **form) == values
 
 
 @pytest.mark.parametrize("cell", ['""', "NA", "n/a", "#N/A", "NaN", "null", "None", "?", "-", " nan "])
@@ -97,7 +98,8 @@ def test_missing_values(cell, shape):
         ("1.5,2\n", "0", "position from 1 to 2"),
         ("value,value\n1,2\n", "value", "columns 1 and 2"),
         ("a,b\n1,2\n", None, "--target"),
-        ("t,value\n", "value", "no rows"),
+        ("t\tvalue\n1\t1.020\n2\t980,5\n", "value", "line 3: '980,5' does not fit '1.020'.*--decimal"),
+        ('[{"t": 1, "value": 2}]', None, "found no numbers"),
         ("\n\n", "value", "empty"),
         (b"t,value\n1,2\n\xe9,3\n", "value", "line 3 is not utf-8 text.*--encoding"),
         ("t,value\n1,2\n" + "9" * 5_000_000, "value", "line 3 is longer than the limit"),
@@ -107,6 +109,22 @@ def test_missing_values(cell, shape):
 def test_refusals_name_the_place_and_the_cause(text, target, message):
     with pytest.raises(ValueError, match=message):
         column(text, target)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_advised"),
+    [
+        ("t,value\n1,2\n2,x\n", True),
+        ("t,value\n1,2\n2\n", True),
+        ("t,value\n1,\n2,x\n3,y\n", False),
+        ("t,value\n1,1,5\n2,2,5\n", False),
+        ("t;value\n1;2\n2;1,234\n", False),
+    ],
+)
+def test_skipping_is_advised_only_where_it_would_leave_values(text, is_advised):
+    with pytest.raises(ValueError, match="line") as refusal:
+        column(text)
+    assert ("--skip-bad-cells" in str(refusal.value)) == is_advised
 
 
 def test_bad_cells_may_be_read_as_missing(capsys):

@@ -5,7 +5,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,12 +13,18 @@ import numpy as np
 from tqdm import tqdm
 
 from streamkernl.checkpoint import load
+from streamkernl.cli.parsing import refuse_without
+from streamkernl.cli.streams import open_input
 from streamkernl.cli.tables.interrupts import Interrupts, Stopped
 from streamkernl.cli.tables.ledger import Ledger
 from streamkernl.cli.tables.selection import Selection
 from streamkernl.csvio import output
 from streamkernl.csvio.layout import Format, loose
 from streamkernl.csvio.table import Batch, Table
+
+
+class WrongFromTheStart(ValueError):
+    """A refusal that shows the earlier rows to have been wrong too, so that they are not saved."""
 
 
 class Job:
@@ -33,14 +39,20 @@ class Job:
         """`saved` is the checkpoint's model, or None."""
         self.table, self.selection = table, selection
         self.title = table.names[selection.target]
+        self._plot, self._saved = arguments.plot, saved
+
+    def make_model(self) -> Any:
+        """A model that has learned nothing."""
+        raise NotImplementedError
+
+    def start(self) -> None:
+        """Take up the checkpoint's model or a new one. Without a checkpoint, a second call forgets all rows."""
+        self._adopt(self.make_model(), self._saved)
         self.picture = None
-        if arguments.plot:
+        if self._plot:
             from streamkernl.cli.tables.picture import Picture
 
-            self.picture = Picture(arguments.plot)
-
-    def check_start(self, batch: Batch) -> None:
-        """Refuse an input by its first rows, before any is learned."""
+            self.picture = Picture(self._plot)
 
     def answer(self, batch: Batch) -> list[Any]:
         """Learn the rows and return columns of cells, or raise ValueError and learn none."""
@@ -52,7 +64,7 @@ class Job:
     def features(self, batch: Batch) -> dict[str, Any]:
         return {name: batch.columns[index] for name, index in self.selection.features.items()}
 
-    def adopt(self, fresh: Any, saved: Any) -> None:
+    def _adopt(self, fresh: Any, saved: Any) -> None:
         """Go on with the saved model if there is one. It must be what the options and columns would make."""
         selection, names = self.selection, self.table.names
         columns = {"target": loose(self.title), "features": list(selection.features)}
@@ -62,10 +74,12 @@ class Job:
             raise ValueError(
                 f"the checkpoint holds a {type(saved).__name__}, and this command needs a {type(fresh).__name__}"
             )
+        if not self.table.layout.first_row:  # only a row shows which columns are the time and the target
+            return
         wanted = fresh._arguments() | columns
         found = self.model._arguments() | self.model.notes.setdefault("columns", columns)
-        for name in wanted.keys() - {"classes"}:
-            if found[name] != wanted[name]:
+        for name in wanted:
+            if name != "classes" and found[name] != wanted[name]:
                 raise ValueError(
                     f"the checkpoint was made with {name} {found[name]!r}, and this command has {wanted[name]!r}; "
                     "give the same options, or another --checkpoint"
@@ -76,8 +90,7 @@ class Job:
 
 def work(arguments: argparse.Namespace, kind: type[Job]) -> int:
     """Run a job over the input. Returns the exit status."""
-    for option, path in (("--checkpoint", arguments.checkpoint), ("--plot", arguments.plot)):
-        _check_writable(option, path, arguments.file)
+    _check_options(arguments)
     form = Format(
         arguments.separator, arguments.decimal, arguments.header, arguments.encoding, arguments.skip_bad_cells
     )
@@ -89,6 +102,21 @@ def work(arguments: argparse.Namespace, kind: type[Job]) -> int:
     if run:
         run.sum_up()
     return 128 + interrupts.signal if interrupts.signal else 0
+
+
+def _check_options(arguments: argparse.Namespace) -> None:
+    if arguments.checkpoint is None:
+        refuse_without("--checkpoint", arguments, "--save-every", "--rows-are")
+    if not arguments.save_every >= 0:
+        raise ValueError(f"--save-every must be 0 or more, not {arguments.save_every:g}")
+    for option, path in (("--checkpoint", arguments.checkpoint), ("--plot", arguments.plot)):
+        _check_writable(option, path, arguments.file)
+    if (
+        arguments.checkpoint
+        and arguments.plot
+        and Path(arguments.checkpoint).resolve() == Path(arguments.plot).resolve()
+    ):
+        raise ValueError(f"--plot {arguments.plot} would overwrite the checkpoint")
 
 
 def _check_writable(option: str, path: str | None, source: str) -> None:
@@ -103,10 +131,10 @@ def _check_writable(option: str, path: str | None, source: str) -> None:
 
 
 @contextlib.contextmanager
-def _reader(name: str, interrupts: Interrupts) -> Iterator[Any]:
+def _reader(name: str, interrupts: Interrupts) -> Iterator[Callable[[int], bytes]]:
     """A function that returns whatever bytes have arrived. It shows progress, unless rows are filling the terminal."""
     with contextlib.ExitStack() as stack:
-        file: Any = sys.stdin.buffer if name == "-" else stack.enter_context(open(name, "rb"))
+        file = stack.enter_context(open_input(name))
         size = None if name == "-" else os.path.getsize(name) or None
         is_hidden = sys.stdout.isatty() or not sys.stderr.isatty()
         bar = stack.enter_context(tqdm(total=size, unit="B", unit_scale=True, leave=False, disable=is_hidden))
@@ -122,10 +150,12 @@ def _reader(name: str, interrupts: Interrupts) -> Iterator[Any]:
 class _Run:
     def __init__(self, arguments: argparse.Namespace, kind: type[Job], table: Table) -> None:
         self._arguments, self._table, self._path = arguments, table, arguments.checkpoint
-        selection = self._selection = Selection.of(table.layout, arguments, kind.READS_ALL_COLUMNS)
-        table.is_numeric |= dict.fromkeys(selection.categorical, False)
         saved = load(self._path) if self._path and Path(self._path).exists() else None
+        last_time = getattr(saved, "notes", {}).get("time_column", "")
+        selection = self._selection = Selection.of(table.layout, arguments, kind.READS_ALL_COLUMNS, last_time)
+        table.is_numeric |= dict.fromkeys(selection.categorical, False)
         self._job = kind(arguments, table, selection, saved)
+        self._job.start()
         origin = str(Path(arguments.file).resolve()) if arguments.file != "-" and Path(arguments.file).is_file() else ""
         self._ledger = Ledger(
             selection.copied + selection.read, selection.time, origin, self._job.model.notes.get("ledger")
@@ -137,19 +167,28 @@ class _Run:
         self._output = output.Output(sys.stdout, [table.names[index] for index in selection.copied] + self._job.names)
 
     def answer_all(self) -> None:
-        blocks = self._ledger.unlearned(self._table.rows(), self._arguments.rows_are)
+        if not self._table.layout.first_row:
+            return
+        blocks = self._ledger.unlearned(self._table.rows, self._arguments.rows_are)
         size = self._job.rows_at_once
         pieces = (rows[first : first + size] for rows in blocks for first in range(0, len(rows), size))
+        start_over = None if self._resumes else self._start_over
         try:
-            for batch in self._table.batches(pieces, self._selection.read):
-                if not self._rows:
-                    self._job.check_start(batch)
-                    self._announce()
+            for batch in self._table.batches(pieces, self._selection.read, start_over):
+                self._announce()
                 self._answer(batch)
                 if time.monotonic() - self._saved_at >= self._arguments.save_every:
                     self._save()
         finally:
             self._save()
+
+    def _start_over(self, batches: Iterator[Batch]) -> None:
+        """Learn the rows that were answered again, with a new model, since a feature has changed its kind."""
+        self._is_whole = False
+        self._job.start()
+        for batch in batches:
+            self._job.answer(batch)
+        self._is_whole = True
 
     def _announce(self) -> None:
         if self._resumes:
@@ -163,7 +202,7 @@ class _Run:
         try:
             columns = self._job.answer(batch)
         except ValueError as refusal:
-            self._is_whole = True
+            self._is_whole = not isinstance(refusal, WrongFromTheStart)
             if len(batch.rows) == 1:
                 raise ValueError(f"line {batch.rows[0][0]}: {str(refusal).replace(' at row 0', '')}") from None
             for half in batch.halves():  # to answer the rows before the one at fault, and to find its line
@@ -181,12 +220,22 @@ class _Run:
         if self._path and self._is_whole and self._rows > self._saved_rows:
             model, is_numeric = self._job.model, self._table.is_numeric
             kinds = {name: is_numeric[index] for name, index in self._selection.features.items() if index in is_numeric}
-            model.notes |= {"ledger": self._ledger.state(), "is_numeric": kinds}
+            time_column = "" if self._selection.time is None else loose(self._table.names[self._selection.time])
+            model.notes.update(ledger=self._ledger.state(), is_numeric=kinds, time_column=time_column)
             model.save(self._path)
             self._saved_rows, self._saved_at = self._rows, time.monotonic()
 
     def sum_up(self) -> None:
-        self._announce()
+        job, table = self._job, self._table
+        if not table.layout.first_row:
+            print("0 rows: the input has only a header", file=sys.stderr)
+        else:
+            self._announce()
+            self._print_summary()
+        if job.picture:
+            job.picture.save(job.title)
+
+    def _print_summary(self) -> None:
         job, table = self._job, self._table
         lines = [f"{job.title}: {self._rows:,} rows in {time.monotonic() - self._started:.1f} s"]
         lines += [f"  rows without a target: {self._missing:,}"] * bool(self._missing)
@@ -195,8 +244,6 @@ class _Run:
             lines += [f"  {label} features: {', '.join(names[:12])}{', ...' * (len(names) > 12)}"] * bool(names)
         lines += [f"  bad cells or rows read as missing: {table.bad_cells:,}"] * bool(table.bad_cells)
         print(*lines, *(f"  {line}" for line in job.summary()), sep="\n", file=sys.stderr)
-        if job.picture:
-            job.picture.save(job.title)
 
 
 def beside(error: float, baseline: float, name: str) -> str:

@@ -2,16 +2,27 @@
 
 import argparse
 import math
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
-from streamkernl.cli.tables.job import Job, beside
+from streamkernl.cli.parsing import refuse_without
+from streamkernl.cli.tables.job import Job
+from streamkernl.cli.tables.labels import shown_task
+from streamkernl.cli.tables.scores import ClassificationScore, RegressionScore
 from streamkernl.cli.tables.selection import Selection
 from streamkernl.csvio import output
-from streamkernl.csvio.cells import is_like_a_number, is_missing
+from streamkernl.csvio.cells import is_number, number
 from streamkernl.csvio.table import Batch, Table
 from streamkernl.predictor.predictor import Predictor
+
+DEFAULT_CLASSES = 64
+MOST_ROWS_AHEAD = 100_000  # that are read to find the task
+TELLING_NUMBERS = 10  # so many different numbers after one word suggest that the word was a mistake
+ADVICE = "Give --task classification if the labels are classes, or --task regression if they are amounts"
 
 
 class Learning(Job):
@@ -21,75 +32,94 @@ class Learning(Job):
         super().__init__(arguments, table, selection, saved)
         if not selection.features:
             raise ValueError("there is no other column to learn from; `streamkernl forecast` uses a column's own past")
-        first = "".join(table.layout.first_row[selection.target : selection.target + 1])
-        guessed = "regression" if is_like_a_number(first) or is_missing(first) else "classification"
-        task = arguments.task or getattr(saved, "task", guessed)
-        self.adopt(Predictor(task, arguments.seed, max_classes=arguments.max_classes), saved)
-        self._classifies = task == "classification"
-        table.is_numeric[selection.target] = not self._classifies
+        self._arguments = arguments
+        self._task, self._codes = self._find_task()
+        self._classifies = self._task == "classification"
+        if not self._classifies:
+            refuse_without("classes, and the task is regression", arguments, "--max-classes")
+        table.is_numeric[selection.target] = bool(self._codes) or not self._classifies
+        if arguments.task is None and saved is None:
+            table.advice[selection.target] = "If such labels are classes, give --task classification"
         self.names = ["actual", "prediction", *["probability"] * self._classifies]
-        # A regression is scored by its absolute errors, and a classification by its mistakes.
-        empty: Any = {"rows": 0, "error": 0.0, "of_last": 0.0, "of_usual": 0.0, "last": None, "sum": 0.0, "counts": {}}
-        self._score = self.model.notes.setdefault("score", empty)
+
+    def _find_task(self) -> tuple[str, list[float]]:
+        """The task, and the numbers that stand for classes if it was found from those."""
+        arguments, saved = self._arguments, self._saved
+        if arguments.task:
+            return arguments.task, []
+        if saved is not None:
+            return getattr(saved, "task", "regression"), getattr(saved, "notes", {}).get("class_codes", [])
+        if not self.table.layout.first_row:  # nothing will be learned, so this only picks the output's header
+            return "regression" if arguments.max_classes is None else "classification", []
+        shown = shown_task(self._labels_ahead())
+        if shown.task is None:
+            seen = f"every label is {shown.codes[0]:g}" if shown.codes else "there is no label"
+            raise self.table.rows.error or ValueError(f"{seen} in the first rows, so the task is not clear. {ADVICE}")
+        return shown.task, shown.codes
+
+    def _labels_ahead(self) -> Iterator[str]:
+        for count, (_, cells) in enumerate(self.table.rows.peek(MOST_ROWS_AHEAD)):
+            yield cells[self.selection.target]
+            if count == 0 and self._arguments.file == "-" and sys.stderr.isatty():
+                tqdm.write("Holding rows until the labels show the task. With --task, none wait.", file=sys.stderr)
+
+    def make_model(self) -> Predictor:
+        room = self._arguments.max_classes
+        if room is None:
+            room = getattr(self._saved, "max_classes", DEFAULT_CLASSES)
+        return Predictor(self._task, self._arguments.seed, max_classes=room)
+
+    def start(self) -> None:
+        super().start()
+        self.model.notes["class_codes"] = self._codes
+        self._score = (ClassificationScore if self._classifies else RegressionScore)(self.model.notes)
 
     def answer(self, batch: Batch) -> list[Any]:
+        if isinstance(self._score, ClassificationScore):
+            return self._classify(batch, self._score)
         targets = batch.columns[self.selection.target]
+        predictions = self.model.run(self.features(batch), targets)
+        scored = self._score.add(targets, predictions)
+        if self.picture:
+            self.picture.add(targets, scored)
+        return [output.numbers(targets), output.numbers(predictions)]
+
+    def _classify(self, batch: Batch, score: ClassificationScore) -> list[Any]:
+        targets = self._coded_labels(batch) if self._codes else batch.columns[self.selection.target]
+        if self._arguments.task is None and self._saved is None:
+            self._refuse_amounts(targets)
         results = self.model.run(self.features(batch), targets)
-        if not self._classifies:
-            self._score_numbers(targets, results)
-            return [output.numbers(targets), output.numbers(results)]
         chances, classes = results.max(axis=1, initial=0), self.model.classes
         best = results.argmax(axis=1) if classes else chances
         predictions = [classes[index] if chance else None for index, chance in zip(best, chances, strict=True)]
-        self._score_classes(targets, predictions)
-        return [output.texts(targets), output.texts(predictions), output.numbers(np.where(chances, chances, math.nan))]
-
-    def _score_numbers(self, targets: np.ndarray, predictions: np.ndarray) -> None:
-        score, seen = self._score, ~np.isnan(targets)
-        if score["last"] is None and seen.any():  # nothing can predict the first label
-            first = int(seen.argmax())
-            score["last"] = score["sum"] = float(targets[first])
-            seen[first] = False
-        if self.picture:
-            self.picture.add(
-                targets, np.where(np.logical_or.accumulate(seen) | bool(score["rows"]), predictions, math.nan)
-            )
-        if seen.any():
-            values = targets[seen]
-            sums = score["sum"] + np.cumsum([0, *values])
-            means = sums[:-1] / (score["rows"] + 1 + np.arange(len(values)))
-            guesses = {"error": predictions[seen], "of_last": np.append(score["last"], values[:-1]), "of_usual": means}
-            score |= {name: score[name] + float(np.abs(values - guess).sum()) for name, guess in guesses.items()}
-            score |= {"rows": score["rows"] + len(values), "last": float(values[-1]), "sum": float(sums[-1])}
-
-    def _score_classes(self, targets: list[str | None], predictions: list[str | None]) -> None:
-        score, counts = self._score, self._score["counts"]
-        mistakes = np.full((len(targets), 3), math.nan)
-        usual = max(counts, key=counts.__getitem__, default=None)
-        for row, (target, prediction) in enumerate(zip(targets, predictions, strict=True)):
-            if target is not None:
-                mistakes[row] = target != prediction, target != score["last"], target != usual
-                counts[target], score["last"] = counts.get(target, 0) + 1, target
-                usual = target if usual is None or counts[target] > counts[usual] else usual
-        for name, count in zip(("error", "of_last", "of_usual"), np.nansum(mistakes, axis=0), strict=True):
-            score[name] += float(count)
-        score["rows"] = sum(counts.values())
+        indices = {label: index for index, label in enumerate(classes)}
+        of_targets = [0 if label is None else results.item(row, indices[label]) for row, label in enumerate(targets)]
+        mistakes = score.add(targets, predictions, of_targets)
         if self.picture:
             self.picture.add_errors(mistakes[:, 0], mistakes[:, 1])
+        return [output.texts(targets), output.texts(predictions), output.numbers(np.where(chances, chances, math.nan))]
+
+    def _coded_labels(self, batch: Batch) -> list[str | None]:
+        """Each code as it was first spelt, so that `1` and `1.0` are one class."""
+        spellings = {number(label): label for label in self.model.classes}
+        labels: list[str | None] = []
+        values, texts = batch.columns[self.selection.target].tolist(), batch.texts(self.selection.target)
+        for value, text in zip(values, texts, strict=True):
+            if not math.isnan(value) and value not in self._codes:
+                low, high = self._codes
+                raise self._wrong_task(
+                    f"the labels were taken for the classes {low:g} and {high:g}, but this is {text}"
+                )
+            labels.append(None if math.isnan(value) else spellings.setdefault(value, text))
+        return labels
+
+    def _refuse_amounts(self, targets: list[str | None]) -> None:
+        first = [label for label in dict.fromkeys([*self.model.classes, *targets]) if label is not None]
+        if len(first) > TELLING_NUMBERS and all(map(is_number, first[1 : TELLING_NUMBERS + 1])):
+            raise self._wrong_task(f"the labels were taken for classes from {first[0][:40]!r}, but numbers follow")
+
+    def _wrong_task(self, problem: str) -> ValueError:
+        return ValueError(f"{problem}. {ADVICE}" + ", with a new --checkpoint" * bool(self._arguments.checkpoint))
 
     def summary(self) -> list[str]:
-        score, rows = self._score, self._score["rows"]
-        if not rows:
-            return ["too few labels to score a prediction"]
-        error, of_last, of_usual = (score[name] / rows for name in ("error", "of_last", "of_usual"))
-        if self._classifies:
-            return [
-                f"classification into {len(self.model.classes):,} classes, over {rows:,} labels:",
-                f"  accuracy {1 - error:.1%}, against {1 - of_usual:.1%} for the commonest class "
-                f"and {1 - of_last:.1%} for the last one",
-            ]
-        return [
-            f"regression, over {rows:,} labels:",
-            f"  mean absolute error {beside(error, of_usual, 'the running mean')}",
-            f"  mean absolute error {beside(error, of_last, 'the last value')}",
-        ]
+        return self._score.summary() if self._score.rows else ["too few labels to score a prediction"]

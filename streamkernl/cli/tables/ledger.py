@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from streamkernl.csvio.cells import moment
-from streamkernl.csvio.table import Row
+from streamkernl.csvio.rows import Row
 
 MOST_PASSAGES = 400
 TELLING_CHANGES = 16  # rows that vary this often do not agree with earlier ones by chance
@@ -121,11 +121,11 @@ class Ledger:
 
     @staticmethod
     def _cell(row: Row, index: int) -> str:
-        return "".join(row[1][index : index + 1]).strip()
+        return row[1][index].strip()
 
     def _text(self, row: Row) -> bytes:
         cells = row[1]
-        return "\t".join([cells[index].strip() for index in self._columns if index < len(cells)]).encode() + b"\n"
+        return "\t".join([cells[index].strip() for index in self._columns]).encode() + b"\n"
 
     def _is_telling(self, passage: Passage) -> bool:
         """Whether to meet these rows again means that they are the same readings."""

@@ -38,7 +38,9 @@ def add_file_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or , (default: as found)"
     )
-    group.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether the columns have names")
+    either = group.add_mutually_exclusive_group()
+    either.add_argument("--header", action="store_const", const=True, help="the columns have names")
+    either.add_argument("--no-header", action="store_const", const=False, dest="header", help="they have none")
     group.add_argument("--encoding", default="utf-8-sig", help="default: UTF-8")
     group.add_argument("--skip-bad-cells", action="store_true", help="read a bad cell as missing, and go on")
 

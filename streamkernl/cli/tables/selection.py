@@ -4,6 +4,7 @@ import argparse
 from dataclasses import dataclass
 
 from streamkernl.csvio.layout import Layout, loose
+from streamkernl.limits import MOST_FEATURES
 
 
 @dataclass(frozen=True)
@@ -18,13 +19,16 @@ class Selection:
     categorical: list[int]
 
     @classmethod
-    def of(cls, layout: Layout, arguments: argparse.Namespace, all_by_default: bool) -> "Selection":
+    def of(cls, layout: Layout, arguments: argparse.Namespace, all_by_default: bool, last_time: str) -> "Selection":
+        """`last_time` names the checkpoint's time column, for an input with no row in which to find a date."""
         by, time, target = (
             None if name is None else layout.find(name) for name in (arguments.by, arguments.time, arguments.target)
         )
         features, known, categorical = (
             _find_all(layout, names) for names in (arguments.features, arguments.known, arguments.categorical)
         )
+        if time is None and not layout.first_row and last_time in layout.indices:
+            time = layout.indices[last_time][0]
         taken = {by, target, *features, *known, *categorical}
         time = layout.time_column(taken) if time is None else time
         target = layout.only_numeric_column({time, *taken}) if target is None else target
@@ -33,11 +37,16 @@ class Selection:
         chosen = sorted({*features, *known, *categorical})
         if target in (by, *chosen):
             raise ValueError(f"{layout.names[target]!r} is the target, so it cannot also be a feature or the key")
+        if len(chosen) > MOST_FEATURES:
+            raise ValueError(
+                f"there are {len(chosen):,} features, and the limit is {MOST_FEATURES:,}; choose fewer with --features"
+            )
         by_name = dict(sorted((loose(layout.names[index]), index) for index in chosen))
         if len(by_name) < len(chosen):
-            twin = next(index for index in chosen if index not in by_name.values())
+            twin = next(index for index in chosen if by_name[loose(layout.names[index])] != index)
             raise ValueError(f"two features are called {layout.names[twin]!r}; rename one, or choose with --features")
-        return cls(target, time, by, by_name, [name for name in by_name if by_name[name] in known], categorical)
+        known_names = sorted({loose(layout.names[index]) for index in known})
+        return cls(target, time, by, by_name, known_names, categorical)
 
     @property
     def copied(self) -> list[int]:
@@ -50,6 +59,8 @@ class Selection:
 
 def _find_all(layout: Layout, given: list[str]) -> list[int]:
     """Names may be parted by spaces or by commas, unless a column's own name has the comma."""
-    names = set(map(loose, layout.names))
-    parts = (part for text in given for part in ([text] if loose(text) in names else text.split(",")))
-    return [layout.find(part) for part in parts if part.strip()]
+    parts = (part for text in given for part in ([text] if loose(text) in layout.indices else text.split(",")))
+    found = [layout.find(part) for part in parts if part.strip()]
+    if given and not found:
+        raise ValueError(f"{given[0]!r} names no column")
+    return found
