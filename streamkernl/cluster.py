@@ -4,6 +4,7 @@ A job takes a forecaster and a piece of its series, and returns both the forecas
 touches no file, so Dask can simply run it again when a worker dies, and workers need no shared disk.
 """
 
+import contextlib
 import copy
 import hashlib
 import json
@@ -14,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
 import numpy as np
 from tqdm.auto import tqdm
 
@@ -52,10 +54,11 @@ def forecast(
     A key that has a checkpoint goes on from it, and the values that it has learned are passed over. To give
     only the later part of the series, say at which row they `start`. `features` holds what `Forecaster.run`
     takes, by key. A key that fails is reported in a warning and in `.failures`, and the others go on.
+    While one call uses a folder, another is refused.
     """
     check_whole("every", every, 1, 2**62)
     blank = Forecaster() if forecaster is None else forecaster
-    Path(folder).mkdir(parents=True, exist_ok=True)
+    total = len(series.keys())
     outcome = Outcome({}, {}, {})
 
     def launch() -> Iterator[None]:
@@ -71,7 +74,7 @@ def forecast(
             else:
                 yield
 
-    with Jobs(executor) as jobs, tqdm(total=len(series.keys()), unit="series", disable=not progress) as bar:
+    with _locked(Path(folder)), Jobs(executor) as jobs, tqdm(total=total, unit="series", disable=not progress) as bar:
         waiting = launch()
         list(islice(waiting, MOST_IN_FLIGHT))
         for course, future in jobs.finished():
@@ -89,9 +92,21 @@ def forecast(
                 outcome.first_rows[course.key] = course.first_row
             bar.update()
             next(waiting, None)
-    report_failures(outcome.failures, len(outcome.forecasts), "series")
+    report_failures(outcome.failures, total, "series")
     order = [key for key in series.keys() if key in outcome.forecasts]  # noqa: SIM118  (a data frame has keys too)
     return outcome._replace(forecasts={key: outcome.forecasts[key] for key in order})
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The operating system holds the lock, and releases it when the process ends, even if it is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(f"another call is using {folder}; wait for it to end, or give another folder") from None
+    with held:
+        yield
 
 
 def checkpoint_path(folder: PathLike, key: Hashable) -> Path:

@@ -2,6 +2,10 @@
 
 import os
 import signal
+import subprocess
+import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +15,7 @@ from numpy.testing import assert_array_equal
 
 import streamkernl as sk
 from streamkernl import cluster, continual, tasks
+from streamkernl.executors import Jobs
 
 distributed = pytest.importorskip("distributed")
 RNG = np.random.default_rng(0)
@@ -115,6 +120,118 @@ def test_only_new_rows_need_be_given_if_their_place_is_said(tmp_path, start):
             forecast({"a": rows}, tmp_path, **options)
     outcome = forecast({"a": values[start:]}, tmp_path, start={"a": start})
     assert_same(outcome.forecasts["a"], sk.Forecaster().run(values), 500)
+
+
+def within_a_minute(call):
+    """What `call` returns or raises. A call that hangs fails the test, and does not block the suite."""
+    outcome = []
+
+    def attempt():
+        try:
+            outcome.append(call())
+        except Exception as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(60)
+    assert outcome, "it hangs"
+    return outcome[0]
+
+
+@pytest.mark.parametrize("call", ["forecast", "compare"])
+def test_a_client_that_is_closed_in_mid_run_is_an_error(call, tmp_path):
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "set_as_default": False}
+    client = distributed.Client(n_workers=0, processes=False, **options)  # with no worker, every job stays pending
+
+    def close():
+        while not client.cluster.scheduler.tasks:
+            time.sleep(0.01)
+        client.close()
+
+    closer = threading.Thread(target=close, daemon=True)
+    closer.start()
+    calls = {
+        "forecast": lambda: forecast(SERIES, tmp_path, client),
+        "compare": lambda: continual.compare(
+            {"a": {"cell": sk.LSTM(4)}}, tasks.Teacher(), 99, seeds=6, executor=client
+        ),
+    }
+    assert "6 of 6" in within_a_minute(calls[call]).__notes__[-1]
+    closer.join()
+
+
+@pytest.mark.parametrize("as_executor", [False, True])
+def test_a_result_that_cannot_be_unpickled_fails_its_job(client, as_executor):
+    def job():
+        return type("Unreadable", (), {"__reduce__": lambda self: (int, ("no number",))})()
+
+    with Jobs(client.get_executor() if as_executor else client) as jobs:
+        jobs.submit("only", job)
+        _, future = within_a_minute(lambda: next(jobs.finished()))
+    assert "no number" in str(future.exception())
+
+
+def test_the_scheduler_needs_no_streamkernl(tmp_path):
+    program = """
+import asyncio, sys, distributed
+sys.modules["streamkernl"] = None
+async def serve():
+    async with distributed.Scheduler(host="127.0.0.1", port=0, dashboard_address="127.0.0.1:0") as scheduler:
+        print(scheduler.address, flush=True)
+        await scheduler.finished()
+asyncio.run(serve())
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True) as scheduler:
+        try:
+            address = scheduler.stdout.readline().strip()
+            with distributed.Client(address, set_as_default=False) as client:
+
+                async def start_worker():
+                    return await distributed.Worker(address, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+
+                worker = client.sync(start_worker)
+                outcome = within_a_minute(lambda: forecast({1: SERIES[1]}, tmp_path, client))
+                client.sync(worker.close)
+        finally:
+            scheduler.kill()
+    assert_same(outcome.forecasts[1], sk.Forecaster().run(SERIES[1]))
+
+
+def test_series_that_fail_part_way_are_counted_once(client, tmp_path):
+    series, short = dict.fromkeys("abcd", SERIES[1]), {"x": np.zeros(500)}
+    with pytest.raises(ValueError, match="4 of 4 series failed"):
+        forecast(series, tmp_path / "all", client, features=dict.fromkeys("abcd", short))
+    with pytest.warns(RuntimeWarning, match="3 of 4 series failed"):
+        outcome = forecast(series, tmp_path / "most", client, features=dict.fromkeys("abc", short))
+    assert len(outcome.forecasts["a"].point) == 400
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it forks")
+def test_a_folder_serves_one_call_until_its_process_dies(tmp_path, python):
+    program = """
+import os, sys, time
+from streamkernl import cluster
+
+class Stuck:
+    def submit(self, job):
+        if not os.fork():  # like a worker of a process pool, it outlives its parent
+            print(os.getpid(), flush=True)
+        time.sleep(600)
+
+cluster.forecast({1: [1.0]}, "models", Stuck())
+"""
+    with python("-c", program, wait=False) as holder:
+        worker = int(holder.stdout.readline())
+        try:
+            with pytest.raises(ValueError, match="another call is using"):
+                forecast({1: SERIES[1]}, tmp_path / "models")
+            holder.kill()
+            holder.wait()
+            assert forecast({1: SERIES[1]}, tmp_path / "models").first_rows == {1: 0}
+        finally:
+            holder.kill()
+            os.kill(worker, signal.SIGKILL)
 
 
 def test_a_bad_series_harms_no_other(tmp_path):
