@@ -11,8 +11,9 @@ from tqdm.auto import tqdm
 
 from streamkernl.checkpoint import PathLike
 from streamkernl.continual.comparison import Comparison
+from streamkernl.continual.fingerprints import fingerprint
 from streamkernl.continual.history import History
-from streamkernl.continual.runs import fingerprint, load_run, run, save_run
+from streamkernl.continual.runs import load_run, run, save_run
 from streamkernl.continual.sources import Generated, Pairs, as_stream
 from streamkernl.executors import Jobs, report_failures
 from streamkernl.tasks.stream import Stream, require_whole
@@ -38,7 +39,7 @@ def compare(
     - `stream` is drawn anew for each seed, and is the same for every setting. It may be a function of the
       seed that returns a stream or yields `(x, y)` pairs.
     - `folder` keeps each finished run. The same call then resumes, and one with more seeds or settings runs
-      only those.
+      only those. A run is made again once the code of its cell, rule or optimizer, or the library, has changed.
     - `executor` is any `concurrent.futures` executor or a Dask client. By default, local cores are used.
     - `level` is the loss that counts as recovered; see `Monitor`.
 
@@ -69,7 +70,7 @@ def compare(
                 if paths:
                     save_run(paths[key], histories[key])
             bar.advance(key, ticks)
-    report_failures(failures, len(histories), "runs")
+    report_failures(failures, len(plans), "runs")
     ordered = {name: {seed: histories[name, seed] for seed in seeds if (name, seed) in histories} for name in settings}
     return Comparison(ordered, failures)
 

@@ -18,7 +18,10 @@ BLEND_STEPS = 10
 class Chain(Stream):
     """The `parts` one after another, for `ticks` each (one number, or one for each part).
 
-    A part that is listed again goes on from where it stopped. With `blend`, drift is gradual: over the last
+    A part that is listed again, or an equal one, is the same task, and goes on from where it stopped. If it runs
+    out, an equal part that was built separately takes over from its own start.
+
+    With `blend`, drift is gradual: over the last
     `blend` ticks before each switch the two parts take ten turns each, and the new one's turns grow. Turns,
     unlike a choice at every tick, keep each target next to the past inputs that it depends on.
     """
@@ -84,12 +87,16 @@ class Chain(Stream):
 
     def blocks(self) -> Iterator[Block]:
         readers: dict[int, Reader] = {}
+        copies: dict[int, dict[int, Stream]] = {}  # each task's parts, by their identity
+        for part in self.parts:
+            copies.setdefault(self.parts.index(part), {})[id(part)] = part
         for task, ticks in self._turns():
-            if task not in readers:
-                readers[task] = self.parts[task].reader()
-            for block in readers[task].chunks(BLOCK_TICKS, ticks):
-                ticks -= len(block[0])
-                yield block
+            for identity, part in copies[task].items():
+                if ticks and identity not in readers:
+                    readers[identity] = part.reader()
+                for block in readers[identity].chunks(BLOCK_TICKS, ticks) if ticks else ():
+                    ticks -= len(block[0])
+                    yield block
             if ticks and self.repeats:
                 return
             if ticks:

@@ -1,6 +1,5 @@
 """What is kept of a run, in bounded memory."""
 
-from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,12 +35,13 @@ class History:
     loss: Curve = field(default_factory=Curve)
     health: list[Health] = field(default_factory=list)
     """Evenly spaced samples, thinned as the run grows."""
-    visits: deque[Visit] = field(default_factory=lambda: deque(maxlen=KEPT_VISITS))
+    visits: list[Visit] = field(default_factory=list)
     """The latest finished phases."""
     _totals: np.ndarray = field(default_factory=lambda: np.zeros((2, len(AVERAGED))), repr=False)
 
     def add_visit(self, visit: Visit) -> None:
         self.visits.append(visit)
+        del self.visits[:-KEPT_VISITS]
         values = np.array([getattr(visit, name) for name in AVERAGED])
         self._totals += [np.nan_to_num(values), ~np.isnan(values)]
 

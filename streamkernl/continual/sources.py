@@ -15,7 +15,7 @@ Source = Stream | Pairs | Callable[[], Pairs]
 
 @dataclass(frozen=True, eq=False)
 class Recorded(Stream):
-    """Arrays of inputs and targets, one row a tick."""
+    """Arrays of inputs and targets, one row a tick. Two are equal if their arrays are."""
 
     inputs: np.ndarray
     targets: np.ndarray
@@ -26,11 +26,22 @@ class Recorded(Stream):
         if len(self.inputs) != len(self.targets):
             raise ValueError(f"inputs has {len(self.inputs)} rows, but targets has {len(self.targets)}")
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recorded) and _same(self.inputs, other.inputs) and _same(self.targets, other.targets)
+
+    def __hash__(self) -> int:
+        return hash((self.inputs.shape, self.targets.shape))
+
     def blocks(self) -> Iterator[Block]:
         yield self.inputs, self.targets
 
 
-@dataclass(frozen=True, eq=False)
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    """NaN marks a missing label, so here it equals itself."""
+    return a is b or (a.shape == b.shape and bool(((a == b) | ((a != a) & (b != b))).all()))
+
+
+@dataclass(frozen=True)
 class Generated(Stream):
     """The `(x, y)` pairs of `make()`, which is called anew for each reading. A `y` of None is no label."""
 

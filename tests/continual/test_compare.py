@@ -1,5 +1,7 @@
 import csv
 import multiprocessing
+import sys
+import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import streamkernl as sk
 from streamkernl import continual, tasks
-from streamkernl.continual import comparing
+from streamkernl.continual import comparing, fingerprints
 
 SETTINGS = {"default": {}, "no renewal": {"optimizer": sk.Plastic(renewal=0)}}
 STREAM = continual.Cycle([tasks.Teacher(0), tasks.Teacher(1)], 1000)
@@ -96,6 +98,74 @@ def test_a_change_deep_in_the_users_data_is_noticed(tmp_path, kind):
     assert (runs_made(**options), runs_made(**options)) == (2, 0)
     targets[2500] += 1
     assert runs_made(**options) == 2
+
+
+HELPERS = "def squash(x): return 2 * x"
+OWN_CODE = """
+from dataclasses import dataclass
+import numba
+import streamkernl as sk
+import own_helpers
+from streamkernl.rules.traces import Router
+
+LEAK = 0.8
+
+@numba.njit
+def gain(x, scale=3): return scale * x
+
+class Base(sk.Cell):
+    gates = (sk.Gate("drive"),)
+
+@dataclass(frozen=True)
+class OwnCell(Base):
+    @staticmethod
+    def step(net, state):
+        return (LEAK * state[0] + gain(own_helpers.squash(net[0])),) in {"a", "b", "c"}
+
+class OwnRouter(Router):
+    def observe(self): return [0.5 for _ in (OwnRouter, super())]
+
+@dataclass(frozen=True)
+class OwnRule(sk.RFLO):
+    def start(self): return OwnRouter()
+
+@dataclass(frozen=True)
+class OwnOptimizer(sk.Adam):
+    @property
+    def boost(self): return 7
+
+plan = {"cell": [OwnCell(4)], "rule": OwnRule(), "optimizer": OwnOptimizer(0.01)}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("] + gain", "] - gain"),
+        ("0.8", "0.9"),
+        ("scale=3", "scale=4"),
+        ("2 * x", "3 * x"),
+        ("drive", "other"),
+        ("0.5", "0.6"),
+        ("return 7", "return 8"),
+    ],
+)
+def test_an_edit_to_the_users_code_is_noticed(old, new, monkeypatch):
+    def name_of(*sources):
+        for name, source in zip(("own_helpers", "own_code"), sources, strict=True):
+            monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+            exec(source, vars(sys.modules[name]))
+        return fingerprints.fingerprint(sys.modules["own_code"].plan, 100)
+
+    before = name_of(HELPERS, OWN_CODE)
+    assert name_of(HELPERS, "# moved down a line\n" + OWN_CODE) == before
+    assert name_of(HELPERS.replace(old, new), OWN_CODE.replace(old, new)) != before
+
+
+def test_runs_are_made_again_by_an_edited_library(tmp_path, monkeypatch):
+    compare(folder=tmp_path, seeds=1)
+    monkeypatch.setattr(fingerprints, "LIBRARY", "edited")
+    assert runs_made(folder=tmp_path, seeds=1) == 2
 
 
 def test_a_failed_run_loses_no_other(tmp_path):

@@ -91,10 +91,12 @@ def test_measuring_changes_nothing_however_the_run_is_cut():
     assert_array_equal(flat(cut.weights), flat(plain.weights))
     assert_allclose(found.visits, expected.visits)
     assert_allclose([visit.loss for visit in found.visits], losses[:18_006].reshape(6, -1).mean(axis=1), rtol=1e-5)
+    assert [visit.start for visit in found.visits[1:3]] == [3001, 6002]
     assert found.switches == [3001 * k for k in range(1, 7)]
     assert [sample.tick for sample in found.health] == [0, 8192, 16_384, 20_000]
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(("sign", "forgetting"), [(-1, 4), (1, 0)])
 def test_forgetting_is_the_rise_in_loss_while_a_task_was_away(sign, forgetting):
     task = signed(1, 0)
@@ -106,6 +108,15 @@ def test_forgetting_is_the_rise_in_loss_while_a_task_was_away(sign, forgetting):
     assert again.relearning == again.loss / first.loss
     assert (again.recovery > 0) == (sign < 0)
     assert result.summary()["forgetting"] == again.forgetting
+
+
+@pytest.mark.parametrize("kind", [continual.Chain, continual.Cycle])
+def test_equal_parts_that_were_built_twice_are_one_task(kind):
+    def summary(*parts):
+        return continual.Monitor(sk.OnlineLearner(sk.LSTM(8), 1, 1), kind(parts, 500)).run(1500).summary()
+
+    task, other = signed(1, 0), signed(-1, 1)
+    assert summary(signed(1, 0), other, signed(1, 0))["forgetting"] == summary(task, other, task)["forgetting"]
 
 
 def test_a_learner_that_never_recovers_is_charged_the_whole_phase():

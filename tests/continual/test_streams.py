@@ -26,6 +26,15 @@ def test_a_chain_ends_and_knows_which_tasks_return():
     assert list(stream.phases()) == [(0, 2, 0, True), (2, 4, 1, False), (4, 6, 0, False)]
 
 
+def test_an_equal_part_goes_on_and_then_adds_its_own_rows():
+    def recorded(first=0):
+        return Recorded([[first], [1], [2]], [np.nan, 1, 2])
+
+    stream = Chain([recorded(), recorded(9), recorded()], ticks=[2, 1, 4])
+    assert [phase.task for phase in stream.phases()] == [0, 1, 0]
+    assert stream.take(99)[0].ravel().tolist() == [0, 1, 9, 2, 0, 1, 2]
+
+
 def test_a_blend_hands_over_gradually_and_skips_nothing():
     inputs, _ = Chain([counting(0), counting(1)], ticks=3000, blend=1000).take(9000)
     assert len(inputs) == 6000
