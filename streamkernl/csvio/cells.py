@@ -22,6 +22,7 @@ _NUMBER = {
     )
     for mark, groups in _GROUP_MARKS.items()
 }
+_TO_SPACE = str.maketrans("\u00a0\u2007\u202f", "   ")
 _TO_PYTHON = {mark: str.maketrans(mark, ".", groups) for mark, groups in _GROUP_MARKS.items()}
 
 
@@ -58,8 +59,10 @@ def text(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip())
 
 
-def categories(cells: Iterable[str]) -> list[str | None]:
-    return [None if name.lower() in MISSING_TEXT else name for name in map(text, cells)]
+def categories(cells: Iterable[str], plain_spaces: bool) -> list[str | None]:
+    """With `plain_spaces`, a no-break space is a space, so that names which look the same are the same."""
+    names = (name.translate(_TO_SPACE) if plain_spaces and not name.isascii() else name for name in map(text, cells))
+    return [None if name.lower() in MISSING_TEXT else name for name in names]
 
 
 def date(cell: str) -> float | None:

@@ -63,6 +63,7 @@ class Table:
         self.rows = Lookahead(row_blocks(chain([seen[self.layout.first_line - 1 :]], blocks), self.layout))
         self.is_numeric: dict[int, bool] = {}  # a column's first values decide, unless it is set here
         self.advice: dict[int, str] = {}  # by column: what to do if its words are not mistakes
+        self.plain_spaces = True  # see `cells.categories`
         self.bad_cells = 0
         self._skip_bad_cells = form.skip_bad_cells
         self._readable: set[int] = set()  # the columns that have given a number, and WHOLE_ROW after a good row
@@ -145,7 +146,7 @@ class Table:
             return [None] * len(rows)
         column = [row[index] for _, row in rows]
         if not self.is_numeric[index]:
-            return cells.categories(column)
+            return cells.categories(column, self.plain_spaces)
         return self._numbers.column(column, lambda position, reason: faults.append(_Fault(position, index, reason)))
 
     def _report(self, line: int, fault: _Fault) -> None:

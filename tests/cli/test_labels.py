@@ -58,6 +58,17 @@ def test_a_stray_word_among_codes_is_a_bad_cell():
     assert "classification into 2" in learn(labels, "--skip-bad-cells").err
 
 
+def test_any_kind_of_space_is_a_space_unless_the_checkpoint_has_learned_otherwise(tmp_path):
+    labels, saved = ["a b", "a\u00a0b", "a\u202fb"], tmp_path / "saved"
+    learn(labels, "--checkpoint", saved)
+    model = sk.load(saved)
+    assert model.classes == ["a b"]
+    del model.notes["plain_spaces"]  # as in a checkpoint of release 0.1
+    model.save(saved)
+    learn(labels, "--checkpoint", saved, "--rows-are", "new")
+    assert sk.load(saved).classes == labels
+
+
 def test_codes_keep_their_meaning_in_a_checkpoint(tmp_path):
     saving = ["--checkpoint", tmp_path / "saved", "--rows-are", "new"]
     learn(["0", "1"], *saving, "--max-classes", 3)
@@ -87,4 +98,4 @@ def test_a_rare_class_gets_measures_that_suit_it():
     ).mean()
     base_rate = -np.log((answer.groupby("actual").cumcount() / np.arange(len(answer)))[known.index]).mean()
     assert f"log loss {log_loss:.4g}, against {base_rate:.4g} for the base rate" in result.err
-    assert log_loss < 0.7 * base_rate
+    assert log_loss < 0.4 * base_rate

@@ -84,6 +84,8 @@ class Job:
                     f"the checkpoint was made with {name} {found[name]!r}, and this command has {wanted[name]!r}; "
                     "give the same options, or another --checkpoint"
                 )
+        # A checkpoint without this note knows its categories with their no-break spaces.
+        self.table.plain_spaces = self.model.notes.setdefault("plain_spaces", saved is None)
         for name, is_numeric in self.model.notes.get("is_numeric", {}).items():
             self.table.is_numeric.setdefault(selection.features[name], is_numeric)
 
