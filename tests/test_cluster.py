@@ -161,6 +161,21 @@ def test_a_client_that_is_closed_in_mid_run_is_an_error(call, tmp_path):
     closer.join()
 
 
+def test_a_client_that_is_closed_while_results_arrive_is_an_error(client, tmp_path):
+    second = distributed.Client(client.scheduler.address, set_as_default=False)
+
+    def close():
+        while len(list(tmp_path.glob("*.npz"))) < 4:
+            time.sleep(0.01)
+        second.close()
+
+    closer = threading.Thread(target=close, daemon=True)
+    closer.start()
+    series = dict.fromkeys("abcd", np.sin(np.arange(200_000)))
+    assert "4 of 4" in within_a_minute(lambda: forecast(series, tmp_path, second)).__notes__[-1]
+    closer.join()
+
+
 @pytest.mark.parametrize("as_executor", [False, True])
 def test_a_result_that_cannot_be_unpickled_fails_its_job(client, as_executor):
     def job():

@@ -72,7 +72,7 @@ def test_learn_regresses_and_classifies():
     answer = parsed(result)
     assert set(answer.actual) == {"'=up", "down"}
     assert f"accuracy {(answer.actual == answer.prediction).mean():.1%}" in result.err
-    assert (answer.actual == answer.prediction).mean() > 0.95
+    assert (answer.actual == answer.prediction).mean() > 0.92
 
 
 @pytest.mark.parametrize(

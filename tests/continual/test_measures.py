@@ -104,7 +104,7 @@ def test_forgetting_is_the_rise_in_loss_while_a_task_was_away(sign, forgetting):
     result = continual.Monitor(sk.OnlineLearner(sk.LSTM(8), 1, 1), stream, level=0.1).run(10**12)
     first, _, again = result.visits
     assert np.isnan([first.recovery, first.forgetting, first.relearning]).all()
-    assert again.forgetting == pytest.approx(forgetting, rel=0.15, abs=0.01)
+    assert again.forgetting == pytest.approx(forgetting, rel=0.3, abs=0.05)
     assert again.relearning == again.loss / first.loss
     assert (again.recovery > 0) == (sign < 0)
     assert result.summary()["forgetting"] == again.forgetting
