@@ -13,9 +13,22 @@ MOST_THREADS = 1024
 def thread_count(asked: int | None = None) -> int:
     """What was asked for, or else the cores that this process may use."""
     if asked is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return usable_cores()
     check_whole("threads", asked, 1, MOST_THREADS)
     return asked
+
+
+def usable_cores() -> int:
+    """A container's CPU quota counts too. Affinity is read each time, since a program may change its own."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MOST_THREADS
+    return min(allowed, _cores_within_quota(allowed))
+
+
+@cache
+def _cores_within_quota(allowed: int) -> int:
+    import joblib  # slow to import, and a single stream never asks
+
+    return int(joblib.cpu_count())
 
 
 @cache

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from streamkernl.engine.threads import pool, start
+from streamkernl.engine.threads import pool, start, usable_cores
 from streamkernl.jit import (
     IndexMatrix,
     Indices,
@@ -109,7 +109,8 @@ class Crew:
     """Calls each stream's entry point as `(record, feed, action, stream, first, stop)`, which returns its outcome."""
 
     def __init__(self, routines: Sequence[int], records: Sequence[int], threads: int) -> None:
-        threads, self.outcomes = min(threads, len(records)), np.zeros(len(records), np.int64)
+        # Threads beyond the cores would spin while they wait for one another to be scheduled.
+        threads, self.outcomes = min(threads, len(records), usable_cores()), np.zeros(len(records), np.int64)
         tables = {
             "routines": np.array(routines, np.int64),
             "records": np.array(records, np.int64),

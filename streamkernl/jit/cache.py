@@ -67,6 +67,8 @@ _loaded: dict[Any, Entry] = {}
 
 
 def _make(function: Any, structures: tuple[Any, ...], variant: Any) -> Entry:
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("StreamKeRNL runs only as compiled code, so it cannot work with NUMBA_DISABLE_JIT set")
     kinds = tuple(PLAIN.get(structure) or record_type(structure) for structure in structures)
     owners = [function, *filter(None, [variant]), *_classes(structures)]
     ours = all(owner.__module__.startswith(f"{PACKAGE.name}.") for owner in owners)

@@ -142,3 +142,17 @@ work()
 threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
 """
     assert python("-c", program) == "(2, 50) (16,)\n" * 2
+
+
+def test_no_more_threads_spin_than_a_quota_allows(python):
+    program = """
+import os, threading, numpy as np, streamkernl as sk
+os.sched_getaffinity, os.cpu_count = lambda _: set(range(64)), lambda: 64  # a large host
+from joblib.externals.loky.backend import context
+context._cpu_count_cgroup = lambda _: 1
+for threads in (None, 16):
+    fleet = sk.Fleet([sk.OnlineLearner(sk.LSTM(2), 1, 1)] * 32, threads=threads)
+    fleet.step(np.ones(32), np.ones(32))
+    print(fleet.threads, threading.active_count())
+"""
+    assert python("-c", program).split() == ["1", "1", "16", "1"]

@@ -57,6 +57,10 @@ def test_a_damaged_file_or_another_processor_compiles_anew(tick, tmp_path):
     assert [tick(), tick(), tick(NUMBA_CPU_NAME="generic")] == ["0.462 compiled", "0.462 loaded", "0.462 compiled"]
 
 
+def test_disabling_numba_is_refused_by_name(tick):
+    assert "cannot work with NUMBA_DISABLE_JIT" in tick(wait=False, NUMBA_DISABLE_JIT="1").communicate()[1]
+
+
 def test_records_of_one_name_do_not_share_code():
     def first_field(record):
         return record.wanted
