@@ -24,8 +24,9 @@ def race(shape, streams, device):
     pairs, ticks = [], 16 * max(4, 4000 // streams)
     for rule, window in RULES.values():
         feeds = {"ours": ours.bulk(fleet(shape, rule, streams, device=device))}
-        t = timed(feeds | {"jax": peers.jax_fleet(shape, streams, window)}, shape, streams, ticks, 2)
-        pairs.append((t["ours"], t["jax"]))
+        feeds |= {unroll: peers.jax_fleet(shape, streams, window, unroll) for unroll in (1, window or 2)}
+        t = timed(feeds, shape, streams, ticks, 2)
+        pairs.append((t.pop("ours"), min(t.values())))
     return f"{shape} x {streams:,}", *pairs
 
 

@@ -14,6 +14,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -186,7 +187,7 @@ def _looped(carry: Any, tick: Callable[..., Any]) -> Feed:
 def _scanned(carry: Any, step: Callable[..., Any], chunk: int | None = None) -> Feed:
     import jax
 
-    scan = jax.jit(lambda carry, x, y: jax.lax.scan(step, carry, (x, y)))
+    scan = jax.jit(lambda carry, x, y: jax.lax.scan(step, carry, (x, y), unroll=1 if chunk else 2))
 
     def feed(x: np.ndarray, y: np.ndarray) -> Any:
         nonlocal carry
@@ -219,33 +220,64 @@ def jax_kernl_live(shape: Shape) -> Feed:
     return _looped(carry, jax.jit(tick, donate_argnums=0))
 
 
-def _tbptt(shape: Shape) -> tuple[Any, Callable[..., Any]]:
-    """Truncated BPTT's first carry, and its step over one window."""
+def _bptt(shape: Shape, unroll: int) -> tuple[Any, Callable[..., Any]]:
+    """BPTT's first weights and moments, and its update from `x[tick, ..., input]` and a state.
+
+    The input product and the weights' gradient stand outside the scan, where each is one large product. If `y` has
+    no axis of ticks, it belongs to the last one.
+    """
     import jax
     import jax.numpy as jnp
 
-    def window_loss(p: Tree, state: Any, x: Any, y: Any) -> tuple[Any, Any]:
-        def advance(state: Any, x: Any) -> tuple[Any, Any]:
-            state = _cell(jnp, shape, p["w"], state, x)[0]
-            return state, state[: shape.hidden]
+    n, d = shape.hidden, shape.inputs
 
-        state, hidden = jax.lax.scan(advance, state, x)
-        losses = jnp.mean((hidden @ p["v"].T + p["b"] - y) ** 2, axis=1)
-        return losses.mean(), (state, losses)
+    def mean_loss(drives: Any, readout: Tree, recurrent: Any, state: Any, y: Any) -> tuple[Any, Any]:
+        def advance(state: Any, drive: Any) -> tuple[Any, Any]:
+            net = drive + (recurrent @ state[0] if drive.ndim == 1 else state[0] @ recurrent.T)
+            if shape.cell == "rnn":
+                return (jnp.tanh(net),), jnp.tanh(net)
+            i, f, o = jnp.split(0.5 + 0.5 * jnp.tanh(0.5 * net[..., : 3 * n]), 3, axis=-1)
+            c = f * state[1] + i * jnp.tanh(net[..., 3 * n :])
+            h = o * jnp.tanh(c)
+            return (h, c), h
 
-    def step(carry: Any, chunk: Any) -> tuple[Any, Any]:
-        p, moments, t, state = carry
-        grads, (state, losses) = jax.grad(window_loss, has_aux=True)(p, state, *chunk)
-        return (*_descend(jnp, p, grads, moments, t + 1), t + 1, state), losses
+        state, hidden = jax.lax.scan(advance, state, drives, unroll=unroll)
+        scored = hidden if y.ndim == hidden.ndim else hidden[-1]
+        losses = jnp.mean((scored @ readout["v"].T + readout["b"] - y) ** 2, axis=-1)
+        return losses.mean(), (state, hidden, losses)
+
+    def update(carry: Any, before: Any, x: Any, y: Any) -> tuple[Any, Any, Any]:
+        p, moments, t = carry
+        x, readout = jnp.concatenate([x, jnp.ones((*x.shape[:-1], 1))], -1), {"v": p["v"], "b": p["b"]}
+        differentiate = jax.grad(mean_loss, argnums=(0, 1), has_aux=True)
+        (by_net, grads), (state, hidden, losses) = differentiate(x @ p["u"].T, readout, p["w"], before, y)
+        by_net, seen = by_net.reshape(-1, by_net.shape[-1]).T, jnp.concatenate([before[0][None], hidden[:-1]])
+        grads |= {"u": by_net @ x.reshape(-1, d + 1), "w": by_net @ seen.reshape(-1, n)}
+        return (*_descend(jnp, p, grads, moments, t + 1), t + 1), state, losses
 
     params = _weights(shape)
-    state = np.zeros(_state_size(shape), np.float32)
-    return (params, _optimizer_start(shape, params), np.float32(0), state), step
+    params |= {"u": np.delete(params["w"], slice(d, d + n), axis=1), "w": params["w"][:, d : d + n].copy()}
+    return (params, _optimizer_start(shape, params), np.float32(0)), update
+
+
+def _cleared(shape: Shape, *axes: int) -> tuple[np.ndarray, ...]:
+    return tuple(np.zeros((_state_size(shape) // shape.hidden, *axes, shape.hidden), np.float32))
+
+
+def _tbptt(shape: Shape, unroll: int) -> tuple[Any, Callable[..., Any]]:
+    """Truncated BPTT's first carry, and its step over one window."""
+    first, update = _bptt(shape, unroll)
+
+    def step(carry: Any, chunk: Any) -> tuple[Any, Any]:
+        *carry, losses = update(*carry, *chunk)
+        return tuple(carry), losses
+
+    return (first, _cleared(shape)), step
 
 
 def jax_tbptt(shape: Shape, window: int = 16) -> Feed:
-    """Truncated BPTT, one update a window, with the whole loop compiled."""
-    return _scanned(*_tbptt(shape), window)
+    """Truncated BPTT, one update a window, with the whole loop compiled and each window unrolled."""
+    return _scanned(*_tbptt(shape, min(window, 16)), window)
 
 
 def _torch_model(shape: Shape) -> tuple[Any, Any, Any]:
@@ -282,14 +314,15 @@ def torch_tbptt(shape: Shape, window: int = 16) -> Feed:
     return feed
 
 
-def jax_fleet(shape: Shape, streams: int, window: int | None) -> Feed:
+def jax_fleet(shape: Shape, streams: int, window: int | None, unroll: int) -> Feed:
     """`jax.vmap` over KeRNL, or over truncated BPTT if there is a window. X and Y lead with streams."""
     import jax
     import jax.numpy as jnp
 
-    carry, step = _tbptt(shape) if window else _kernl(jnp, shape)
+    carry, step = _tbptt(shape, unroll) if window else _kernl(jnp, shape)
     carry = jax.tree.map(lambda leaf: jnp.repeat(jnp.asarray(leaf)[None], streams, 0), carry)
-    scan = jax.jit(jax.vmap(lambda carry, x, y: jax.lax.scan(step, carry, (x, y))), donate_argnums=0)
+    one_stream = partial(jax.lax.scan, step, unroll=1 if window else unroll)
+    scan = jax.jit(jax.vmap(lambda carry, x, y: one_stream(carry, (x, y))), donate_argnums=0)
 
     def feed(x: np.ndarray, y: np.ndarray) -> Any:
         nonlocal carry
@@ -318,28 +351,16 @@ def torch_batch(shape: Shape) -> Feed:
     return feed
 
 
-def jax_batch(shape: Shape) -> Feed:
+def jax_batch(shape: Shape, unroll: int) -> Feed:
     """The same as `torch_batch`, compiled whole."""
     import jax
-    import jax.numpy as jnp
 
-    def mean_loss(p: Tree, x: Any, y: Any) -> tuple[Any, Any]:
-        advance = jax.vmap(lambda state, x: _cell(jnp, shape, p["w"], state, x)[0])
-        start = jnp.zeros((len(x), _state_size(shape)), np.float32)
-        state, _ = jax.lax.scan(lambda state, x: (advance(state, x), None), start, x.swapaxes(0, 1))
-        losses = jnp.mean((state[:, : shape.hidden] @ p["v"].T + p["b"] - y) ** 2, axis=1)
-        return losses.mean(), losses
-
-    @jax.jit
-    def step(p: Tree, moments: Tree, t: Any, x: Any, y: Any) -> tuple[Any, Any]:
-        grads, losses = jax.grad(mean_loss, has_aux=True)(p, x, y)
-        return (*_descend(jnp, p, grads, moments, t + 1), t + 1), losses
-
-    carry = _weights(shape), _optimizer_start(shape, _weights(shape)), np.float32(0)
+    carry, update = _bptt(shape, unroll)
+    step = jax.jit(lambda carry, x, y: update(carry, _cleared(shape, len(x)), x.swapaxes(0, 1), y), donate_argnums=0)
 
     def feed(x: np.ndarray, y: np.ndarray) -> Any:
         nonlocal carry
-        carry, losses = step(*carry, x, y)
+        carry, _, losses = step(carry, x, y)
         return losses
 
     return feed
