@@ -4,8 +4,11 @@ Ctrl-C can raise between any two lines of Python, though never inside compiled c
 its change without touching the model, and then applies it in one assignment, one compiled call, or `complete`.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
+
+RETRIES = 8  # someone who keeps pressing Ctrl-C does get out
 
 
 def complete(apply: Callable[..., Any], *arguments: Any) -> None:
@@ -15,10 +18,9 @@ def complete(apply: Callable[..., Any], *arguments: Any) -> None:
     """
     try:
         apply(*arguments)
-    except BaseException as first:
-        while True:
-            try:
+    except BaseException:
+        for _ in range(RETRIES):
+            with contextlib.suppress(KeyboardInterrupt, SystemExit):
                 apply(*arguments)
-            except (KeyboardInterrupt, SystemExit):
-                continue
-            raise first
+                break
+        raise

@@ -52,7 +52,8 @@ class Model:
             is_first = name in self._declared and name not in self.__dict__
             # A user's subclass may keep attributes of its own.
             is_users = kind not in _kinds.values() and name not in self._reserved
-            if not (is_first or is_users):
+            is_method = inspect.isfunction(getattr(kind, name, None))  # as a mock replaces it, which does take effect
+            if not (is_first or is_users or is_method):
                 raise AttributeError(
                     f"assigning to {name} would have no effect: the settings of this {kind.__name__} were fixed "
                     "when it was made, so make a new one with those that you want"
@@ -100,18 +101,35 @@ class Recipe(Settings):
     def of(cls, model: Model) -> "Recipe":
         return cls(next(kind for kind in type(model).__mro__ if kind in _kinds.values()).__name__, model._arguments())
 
-    def build(self) -> Any:
+    def kind(self) -> type[Model]:
         load_if_public(self.model)
         if self.model not in _kinds:
             raise ValueError(f"it holds an unknown model, {self.model!r}")
-        return _kinds[self.model](**self.arguments)
+        return _kinds[self.model]
+
+    def build(self) -> Any:
+        return self.kind()(**self.arguments)
 
 
 def rebuild(kind: Any, arguments: dict[str, Any], arrays: Arrays, version: int = 1) -> Any:
     """Undo `Model.__reduce__`. Pickles of format 1 name no version."""
-    model = kind(**arguments)
+    model = kind(**_upgraded(kind, arguments, version))
     model._restore(dict(arrays), version)
     return model
+
+
+def _upgraded(kind: type, arguments: dict[str, Any], version: int) -> dict[str, Any]:
+    """A model's arguments from an earlier format, as they must be now for it to go on as before."""
+
+    def upgraded(value: Any) -> Any:
+        if isinstance(value, Recipe):
+            return Recipe(value.model, _upgraded(value.kind(), value.arguments, version))
+        return list(map(upgraded, value)) if isinstance(value, list) else value
+
+    if version == FORMAT:
+        return arguments
+    plain = {"standardize": False} if "standardize" in getattr(kind, "_reserved", ()) else {}
+    return {name: upgraded(value) for name, value in arguments.items()} | plain
 
 
 def write_arrays(path: PathLike, arrays: Mapping[str, Any]) -> None:
@@ -164,9 +182,9 @@ def _read(file: Any) -> Any:
         if version not in range(1, FORMAT + 1):
             raise ValueError(f"it has format {version}, and this release reads up to {FORMAT}: upgrade StreamKeRNL")
         header = json.loads(text, object_hook=decode)
-        model = Recipe(header["model"], header["arguments"]).build()
-        model._restore({name: archive[name] for name in archive if name != HEADER}, version)
-        return model
+        recipe, arrays = Recipe(header["model"], header["arguments"]), {name: archive[name] for name in archive}
+        del arrays[HEADER]
+        return rebuild(recipe.kind(), recipe.arguments, arrays, version)
 
 
 def dump(record: Record, prefix: str = "") -> Arrays:

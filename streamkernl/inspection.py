@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from streamkernl import units
+from streamkernl.atomic import complete
 from streamkernl.engine.machine import Machine, descendants
 from streamkernl.network.network import Network
 from streamkernl.network.parameter import Parameter
@@ -25,20 +27,46 @@ def named(network: Network, choose: Callable[[Parameter], Any]) -> dict[str, np.
     return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
 
 
-def write_weights(network: Network, given: Mapping[str, Any]) -> None:
-    arrays = named(network, lambda parameter: parameter.value)
+def read_weights(machine: Machine) -> dict[str, np.ndarray]:
+    return {name: array.astype(machine.real) for name, array in _raw_weights(machine).items()}
+
+
+def _raw_weights(machine: Machine) -> dict[str, np.ndarray]:
+    return units.raw_weights(machine.standardizer, named(machine.network, lambda parameter: parameter.value))
+
+
+def write_weights(machine: Machine, given: Mapping[str, Any]) -> None:
+    network, standardizer, raw = machine.network, machine.standardizer, _raw_weights(machine)
     exists = named(network, lambda parameter: np.broadcast_to(parameter.present(), parameter.value.shape))
+    changed = set()
     for name, values in given.items():
-        if name not in arrays:
-            raise ValueError(f"there are no weights called {name!r}, only {', '.join(arrays)}")
-        arrays[name] = _checked(values, name, arrays[name])
-        if arrays[name][~exists[name]].any():
+        if name not in raw:
+            raise ValueError(f"there are no weights called {name!r}, only {', '.join(raw)}")
+        shown = raw[name].astype(machine.real)
+        array = _checked(values, name, shown)
+        if array[~exists[name]].any():
             raise ValueError(f"{name} must be zero in the rows of a gate that has no such weights")
-    for index, layer in enumerate(network.layers):
-        rows = np.column_stack([arrays[f"layer{index}.{part}"] for part in ("recurrent", "bias", "input")])
-        layer.weights.value[...] = rows.reshape(layer.weights.value.shape)
-    network.readout.weights.value[...] = arrays["readout.weight"].T
-    network.readout.bias.value[...] = arrays["readout.bias"][:, None]
+        if (array != shown).any():
+            raw[name] = np.where(array == shown, raw[name], array)  # what comes back as it went keeps its precision
+            changed.add(name)
+    if not changed:
+        return
+    with np.errstate(over="ignore"):
+        arrays = {name: a.astype(machine.real) for name, a in units.standardized_weights(standardizer, raw).items()}
+    for name in (name for name, array in arrays.items() if not np.isfinite(array).all()):
+        raise ValueError(f"{name} is too large for {machine.real} at the scale of the data so far")
+    scales = units.scales_suggested_by(standardizer, raw, changed)
+
+    def assign() -> None:
+        for index, layer in enumerate(network.layers):
+            rows = np.column_stack([arrays[f"layer{index}.{part}"] for part in ("recurrent", "bias", "input")])
+            layer.weights.value[...], layer.primed = rows.reshape(layer.weights.value.shape), 0
+        network.readout.weights.value[...] = arrays["readout.weight"].T
+        network.readout.bias.value[...] = arrays["readout.bias"][:, None]
+        for scaler, scale in scales:
+            scaler.given_scale[:], scaler.age[:] = scale, 0
+
+    complete(assign)
 
 
 def read_state(network: Network, slot: int) -> list[dict[str, np.ndarray]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamkernl.atomic import complete
 from streamkernl.checkpoint import Arrays, Model, Recipe, take
 from streamkernl.engine.online import CONTINUE, SCORE
 from streamkernl.learner import DivergenceError, OnlineLearner, Tick
@@ -54,21 +55,25 @@ class LateLabels(Model):
         learner, rings = self.learner, self._rings
         with self._lock, learner._lock:
             network, row = learner._machine.network, self._t % (self.max_delay + 1)
+            front = self._front
             if self._t == learner.t:
-                self._front = [layer.tape.state[network.latest].copy() for layer in network.layers]
-            for spare, front in zip(self._spare, self._front, strict=True):
-                spare[...] = front
-            prediction = learner._act(CONTINUE, x, None, self._t)
-            given, sums, front = (
-                learner._row.inputs[0, 0].copy(),
-                network.readout.sums.copy(),
-                [state.copy() for state in self._spare],
-            )
-            self._catch_up(self._t - self.max_delay)
-            rings["x"][row], rings["sums"][row], rings["prediction"][row] = given, sums, prediction
-            rings["y"][row], rings["settled"][row], self._front = math.nan, 0, front
-            self._t += 1
-            return Tick(self._t - 1, prediction, math.nan)
+                front = [layer.tape.state[network.latest] for layer in network.layers]
+            for spare, state in zip(self._spare, front, strict=True):
+                spare[...] = state
+            t, prediction = self._t, learner._act(CONTINUE, x, None, self._t)
+            given, sums = learner._row.inputs[0, 0].copy(), network.readout.sums.copy()
+            front = [state.copy() for state in self._spare]
+            errors: list[DivergenceError] = []
+
+            def add_tick() -> None:
+                self._catch_up(t - self.max_delay, errors)
+                if not errors:
+                    rings["x"][row], rings["sums"][row], rings["prediction"][row] = given, sums, prediction
+                    rings["y"][row], rings["settled"][row], self._front, self._t = math.nan, 0, front, t + 1
+
+            complete(add_tick)
+            _raise_any(errors)
+            return Tick(t, prediction, math.nan)
 
     def label(self, t: int, y: Any) -> Tick:
         """Give tick `t` its label, or None if it will have none. Returns the prediction made then, with its loss."""
@@ -83,28 +88,39 @@ class LateLabels(Model):
                     f"tick {t} has had its label, or has waited more than max_delay={self.max_delay} ticks"
                 )
             readout = learner._machine.network.readout
-            readout.sums[:], readout.prediction[:] = rings["sums"][row], rings["prediction"][row]
+            readout.sums[:], readout.output[:] = rings["sums"][row], rings["prediction"][row]
             learner._act(SCORE, rings["x"][row], y, t)
             tick = Tick(t, rings["prediction"][row].copy(), learner._row.losses.item())
-            rings["y"][row], rings["settled"][row] = learner._row.targets[0, 0], 1
-            self._catch_up(0)
+            target = learner._row.targets[0, 0].copy()
+            errors: list[DivergenceError] = []
+
+            def add_label() -> None:
+                rings["y"][row], rings["settled"][row] = target, 1
+                self._catch_up(0, errors)
+
+            complete(add_label)
+            _raise_any(errors)
             return tick
 
     def flush(self) -> None:
         """Wait no longer: the learner takes every tick so far, with the labels that have come."""
         with self._lock:
-            self._catch_up(self._t)
+            errors: list[DivergenceError] = []
+            complete(self._catch_up, self._t, errors)
+            _raise_any(errors)
 
-    def _catch_up(self, overdue: int) -> None:
-        """Ticks before `overdue` go to the learner even without a label."""
+    def _catch_up(self, overdue: int, errors: list[DivergenceError]) -> None:
+        """Ticks before `overdue` go to the learner even without a label. It stops at one that overflows."""
         learner, rings = self.learner, self._rings
-        while (t := learner.t) < self._t and (t < overdue or rings["settled"][t % (self.max_delay + 1), 0]):
+        while not errors and (t := learner.t) < self._t:
             row = t % (self.max_delay + 1)
+            if t >= overdue and not rings["settled"][row, 0]:
+                break
             try:
                 learner.step(rings["x"][row], rings["y"][row])
-            except DivergenceError:
+            except DivergenceError as error:
                 learner._machine.t = t + 1  # a tick that overflows is dropped, or it would block all the rest
-                raise
+                errors.append(error)
 
     def _own_arrays(self) -> Arrays:
         return {**self._rings, **{f"front.{index}": state for index, state in enumerate(self._front)}}
@@ -124,3 +140,8 @@ class LateLabels(Model):
             raise ValueError("its waiting ticks do not match its settings")
         for name, array in own.items():
             array[...] = arrays[name]
+
+
+def _raise_any(errors: list[DivergenceError]) -> None:
+    if errors:
+        raise errors[0]

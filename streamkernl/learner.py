@@ -18,7 +18,7 @@ from streamkernl.engine.blueprint import Blueprint
 from streamkernl.engine.intake import Feed
 from streamkernl.engine.live import UNREAD, Door, serve_objects
 from streamkernl.engine.machine import Machine
-from streamkernl.engine.online import CONTINUE, DIVERGED, FINISH, LEARN, PREDICT, serve
+from streamkernl.engine.online import CONTINUE, DIVERGED, LEARN, PREDICT, RESET, serve
 from streamkernl.engine.threads import thread_count
 from streamkernl.jit import Entry, entry
 from streamkernl.jit.objects import KNOWN
@@ -26,7 +26,7 @@ from streamkernl.network.optimizers import Optimizer
 from streamkernl.rows import as_feed, as_row, check_values, refuse_row
 from streamkernl.rules import Rule
 
-ADVICE = "Lower the optimizer's rate, give it clip=, or scale the inputs and targets to about 1."
+ADVICE = "Lower the optimizer's rate or give it clip=, and look for a wild value among the inputs and targets."
 _new_tuple = tuple.__new__  # three times as fast as calling Tick
 State = list[dict[str, np.ndarray]]
 
@@ -60,7 +60,8 @@ class OnlineLearner(Model):
 
     `cell` is a cell or a list of them, from the bottom of the stack up. `loss` is "squared", "huber",
     "cross_entropy" or "binary_cross_entropy". With `symbols=True`, an input is an index below `n_inputs`
-    that stands for a one-hot row.
+    that stands for a one-hot row. Inputs and real-valued targets may have any offset and scale, unless
+    `standardize=False`, which is the plain algorithm.
 
     >>> import math, streamkernl as sk
     >>> learner = sk.OnlineLearner(sk.LSTM(16), n_inputs=1, n_outputs=1)
@@ -85,13 +86,15 @@ class OnlineLearner(Model):
         dtype: DTypeLike = "float32",
         seed: int = 0,
         symbols: bool = False,
+        standardize: bool = True,
     ) -> None:
         super().__init__()
         cells = tuple(cell) if isinstance(cell, list | tuple) else (cell,)
         rule = DEFAULT_RULE if rule is None else rule
         optimizer = default_optimizer(cells, rule) if optimizer is None else optimizer
         precision = dtype if isinstance(dtype, str | None) else np.dtype(dtype).name
-        self.settings = Blueprint(cells, n_inputs, n_outputs, rule, optimizer, loss, precision, seed, symbols)  # type: ignore[arg-type]
+        choices: Any = rule, optimizer, loss, precision, seed, symbols, standardize
+        self.settings = Blueprint(cells, n_inputs, n_outputs, *choices)
         self._machine = Machine(self.settings).initialise()
         self._batcher = Batcher(self._machine)
         self._door: Door | None = None
@@ -157,11 +160,8 @@ class OnlineLearner(Model):
         A windowed rule first learns from the ticks of its unfinished window.
         """
         with self._lock:
-            try:
-                if self.t and self._serve.call(self._machine.address, self._row.address, FINISH, 0, 0, 0) < 0:
-                    self._diverge()
-            finally:  # on Ctrl-C too, or the next window would start in mid-tape
-                self._machine.clear()
+            if self.t and self._serve.call(self._machine.address, self._row.address, RESET, 0, 0, 0) < 0:
+                self._diverge()
 
     @property
     def t(self) -> int:
@@ -172,16 +172,15 @@ class OnlineLearner(Model):
     def weights(self) -> dict[str, np.ndarray]:
         """Copies of "layer0.input", "layer0.recurrent", "layer0.bias", ..., "readout.weight" and "readout.bias".
 
-        A layer's rows go gate by gate, in the order of its cell's `gates`.
+        They take raw inputs to raw predictions. A layer's rows go gate by gate, in the order of its cell's `gates`.
         """
         with self._lock:
-            return inspection.named(self._machine.network, lambda parameter: parameter.value)
+            return inspection.read_weights(self._machine)
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Replace any of the arrays that `weights` gives."""
         with self._lock:
-            inspection.write_weights(self._machine.network, weights)
-            self._machine.weights_changed()
+            inspection.write_weights(self._machine, weights)
 
     @property
     def state(self) -> State:
@@ -284,7 +283,6 @@ class OnlineLearner(Model):
     def _diverge(self, learning: bool = True) -> NoReturn:
         if not learning:
             raise DivergenceError(f"the prediction overflowed. {ADVICE}")
-        self._machine.clear()
         raise DivergenceError(
             f"tick {self.t} overflowed. The weights are still finite, and the state has been cleared. {ADVICE}"
         )

@@ -13,6 +13,7 @@ from streamkernl.cells import LSTM, Cell
 from streamkernl.checkpoint import Arrays, Model, take
 from streamkernl.learner import OnlineLearner
 from streamkernl.network.optimizers import Adam, Optimizer
+from streamkernl.pipes import read_some
 from streamkernl.rules import TBPTT, Rule
 from streamkernl.settings import check_kind, check_number, check_whole
 
@@ -68,7 +69,15 @@ class TextModel(Model):
         if optimizer is None and cells:
             optimizer = suited_optimizer(cells, rule)
         self.learner = OnlineLearner(
-            cell, 256, 256, rule=rule, optimizer=optimizer, loss="cross_entropy", seed=seed, symbols=True
+            cell,
+            256,
+            256,
+            rule=rule,
+            optimizer=optimizer,
+            loss="cross_entropy",
+            seed=seed,
+            symbols=True,
+            standardize=False,
         )
         weights = self.learner.weights["layer0.input"]
         drawn = np.random.default_rng([seed, 1]).normal(0, INPUT_DEVIATION, weights.shape)
@@ -104,7 +113,7 @@ class TextModel(Model):
         with self._lock:
             if again or not _skip(file, self._place.length, self._place.checksum):
                 self._place = dataclasses.replace(self._place, length=0, checksum=0)
-        return map(self.learn, iter(lambda: file.read1(BLOCK), b""))
+        return map(self.learn, iter(lambda: read_some(file, BLOCK), b""))
 
     def score(self, data: Bytes) -> np.ndarray:
         """The bits that `data` would cost next, with the weights frozen. It changes nothing."""

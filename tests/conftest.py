@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import subprocess
 import sys
@@ -26,3 +27,29 @@ def python(tmp_path):
         return done.stdout
 
     return start
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=1, help="run each learning test with so many seeds of the weights")
+
+
+def pytest_generate_tests(metafunc):
+    if (seeds := metafunc.config.getoption("seeds")) > 1 and metafunc.definition.get_closest_marker("learning"):
+        metafunc.parametrize("other_seed", range(seeds), indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def other_seed(request, monkeypatch):
+    """Another processor rounds differently, which acts like another seed. `--seeds` checks the margins for that."""
+    if shift := getattr(request, "param", 0):
+        from streamkernl.engine.machine import Machine
+
+        initialise = Machine.initialise
+
+        def shifted(machine):
+            blueprint = machine.blueprint
+            machine.blueprint = dataclasses.replace(blueprint, seed=blueprint.seed + 1000 * shift)
+            initialise(machine).blueprint = blueprint
+            return machine
+
+        monkeypatch.setattr(Machine, "initialise", shifted)

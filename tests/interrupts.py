@@ -10,7 +10,6 @@ import streamkernl
 from streamkernl.checkpoint import rebuild
 
 PACKAGE = str(Path(streamkernl.__file__).parent)
-VISITS = 3  # a line in a loop is interrupted on its first few visits, and on its last
 
 
 def traced(call, model, stop_at=None):
@@ -43,7 +42,7 @@ def interrupted(make, call):
     for number, line in enumerate(traced(call, make())):
         visits.setdefault(line, []).append(number)
     for line, numbers in visits.items():
-        for number in {*numbers[:VISITS], numbers[-1]}:
+        for number in {numbers[0], numbers[len(numbers) // 2], numbers[-1]}:  # of a line in a loop
             model = make()
             traced(call, model, number)
             yield "{}:{}".format(*line), model

@@ -8,7 +8,7 @@ from streamkernl.jit.cache import UNCOMPILED
 
 PACKAGE = Path(streamkernl.__file__).parent
 ORDER = """
-atomic settings limits jit cells network rules engine rows checkpoint inspection defaults learner
+atomic pipes settings limits jit cells network rules engine rows checkpoint units inspection defaults learner
 cuda gradients late text timing tasks csvio estimators forecast predictor
 fleet river executors continual plots cluster cli __main__
 """.split()  # noqa: SIM905

@@ -98,7 +98,7 @@ def test_a_masked_output_teaches_its_readout_nothing(make):
 
 
 def test_reset_clears_the_past_and_keeps_the_weights(make):
-    learner, other = make(optimizer=sk.SGD(0.01)), make(optimizer=sk.SGD(0.01))
+    learner, other = (make(optimizer=sk.SGD(0.01), standardize=False) for _ in range(2))
     learner.run(X[:3], Y[:3])
     learner.reset()
     assert (flat(learner.weights) != flat(other.weights)).any()  # even if no window had filled
@@ -159,6 +159,7 @@ def test_the_seed_fixes_everything(make):
     assert (make(seed=5).run(X, Y).predictions != make(seed=6).run(X, Y).predictions).any()
 
 
+@pytest.mark.learning
 def test_it_learns(make, request):
     if "relu-rflo" in request.node.name:
         pytest.skip("random feedback cannot see unbounded units grow, so RFLO needs a bounded cell")

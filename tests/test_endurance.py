@@ -15,6 +15,7 @@ X, Y = sk.tasks.DelayLine(n_inputs=2, delay=1).take(20_000)
 @main_rules
 @pytest.mark.parametrize("cell", [sk.LSTM(16), sk.GRU(16), sk.RNN(16), sk.RNN(16, "relu")], ids=repr)
 @pytest.mark.parametrize(("x", "y"), [(1e12, 0), (0, 1e12), (1e12, -1e12)])
+@pytest.mark.learning
 def test_the_loss_comes_back_after_a_spike(rule, cell, x, y):
     learner, noisy = sk.OnlineLearner(cell, 2, 1, rule=rule), Y + np.random.default_rng(0).normal(0, 0.2, Y.shape)
     before = learner.run(X, noisy).losses[-5000:].mean()
@@ -23,6 +24,7 @@ def test_the_loss_comes_back_after_a_spike(rule, cell, x, y):
 
 
 @main_rules
+@pytest.mark.learning
 def test_it_learns_again_after_a_long_silence_that_leaves_no_denormals(rule):
     learner = sk.OnlineLearner(sk.LSTM(16), 2, 1, rule=rule)
     before = learner.run(X, Y).losses[-5000:].mean()
@@ -47,6 +49,7 @@ def test_memory_is_flat(rule):
 
 
 @main_rules
+@pytest.mark.learning
 def test_counters_pass_two_to_the_32(rule, tmp_path):
     learner = sk.OnlineLearner(sk.LSTM(16), 2, 1, rule=rule, optimizer=sk.Adam(3e-3))
     learner._machine.t = learner._machine.network.descent.updates = 2**32 - 5

@@ -166,17 +166,8 @@ def test_kernl_reports_the_divergence_of_its_own_optimizer():
     assert np.isfinite(learner.beta).all()
 
 
-def test_an_interrupted_reset_still_clears(monkeypatch):
-    learner = make()
-    learner.run(*rows(5))
-    monkeypatch.setattr(learner, "_serve", learner._serve._replace(call=lambda *_: signal.default_int_handler(2, None)))
-    with pytest.raises(KeyboardInterrupt):
-        learner.reset()
-    assert not learner.state[0]["c"].any()
-
-
 def test_setting_weights():
-    learner, source = make(rule=sk.KeRNL()), make(seed=1)
+    learner, source = make(rule=sk.KeRNL(), standardize=False), make(seed=1)
     learner.run(*rows(9))
     learner.set_weights(source.weights)
     assert_array_equal(flat(learner.weights), flat(source.weights))

@@ -13,7 +13,10 @@ MODELS = {type(model).__name__: model for model in make_all().values()}
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_no_assignment_is_accepted_in_silence(model):
-    public = {name for name in dir(model) if name[0] != "_"} - {"notes"}
+    public = {
+        name for name in dir(model) if name[0] != "_" and not inspect.isfunction(getattr(type(model), name, None))
+    }
+    public -= set(model._ASSIGNABLE)
     for name in (*public, *model._arguments(), "learning_rate"):
         with pytest.raises(AttributeError, match=name):
             setattr(model, name, 0)

@@ -48,10 +48,12 @@ def test_bits_are_a_distribution_over_all_bytes(before):
         assert_allclose(copy.deepcopy(model).learn(bytes([byte, 7]))[0], bits[byte], rtol=1e-6)
 
 
+@pytest.mark.learning
 def test_random_bytes_cost_eight_bits_or_more():
     assert 7.98 < small().learn(np.random.default_rng(0).bytes(10_000)).mean() < 8.4
 
 
+@pytest.mark.learning
 def test_default_beats_bzip2_on_english():
     text = ENGLISH[:150_000]
     assert sk.TextModel().learn(text).sum() < 8 * len(bz2.compress(text))
@@ -65,6 +67,7 @@ def test_other_cells_beat_the_frequencies(cell):
 
 
 @pytest.mark.parametrize("rule", [sk.KeRNL(), sk.UORO()], ids=["kernl", "uoro"])
+@pytest.mark.learning
 def test_rules_that_update_on_every_byte_get_a_rate_that_they_can_bear(rule):
     assert sk.TextModel(sk.LSTM(64, memory=4), rule=rule).learn(ENGLISH[:15_000])[-5000:].mean() < 4.5
 

@@ -31,7 +31,7 @@ def make_learner(method: str, length: int, seed: int) -> sk.OnlineLearner:
         "neither": (tanh, sk.KeRNL(centre=False, pace=False), 1e-3),
         "xavier-start": (xavier, sk.KeRNL(), 1e-3),
     }[method]
-    return sk.OnlineLearner(cell, 2, 1, rule=rule, optimizer=sk.RMSprop(rate, clip=100), seed=seed)
+    return sk.OnlineLearner(cell, 2, 1, rule=rule, optimizer=sk.RMSprop(rate, clip=100), seed=seed, standardize=False)
 
 
 def adding(method: str, length: int, minibatches: int, batch: int, seed: int) -> study.Run:

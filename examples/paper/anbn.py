@@ -25,7 +25,9 @@ OPTIMIZERS = {"paper": sk.Adam(1e-3, decay=0.03), "default": None}
 def anbn(method: str, chosen: str, ticks: int, seed: int) -> study.Run:
     """The score is the mean over the last tenth."""
     task, rule, optimizer = sk.tasks.AnBn(seed=seed), METHODS[method][0], OPTIMIZERS[chosen]
-    learner = sk.OnlineLearner(sk.LSTM(64), **task.settings, rule=rule, optimizer=optimizer, seed=seed)
+    learner = sk.OnlineLearner(
+        sk.LSTM(64), **task.settings, rule=rule, optimizer=optimizer, seed=seed, standardize=False
+    )
     chunks = task.chunks(10_000, ticks)
     progress = tqdm(chunks, f"{method}, seed {seed}", -(-ticks // 10_000), leave=False, disable=None)
     bits = np.concatenate([learner.run(X, Y).losses for X, Y in progress], dtype=float) / math.log(2)
@@ -33,7 +35,7 @@ def anbn(method: str, chosen: str, ticks: int, seed: int) -> study.Run:
 
 
 def main() -> None:
-    parser = study.parser(__doc__, "anbn.png", seeds=5)
+    parser = study.parser(__doc__, "anbn.png", seeds=20)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="those to run")
     parser.add_argument("--ticks", type=study.count, default=1_000_000, help="in each run")
     options = study.parse(parser, methods=["kernl", "tbptt-16"], ticks=30_000)

@@ -58,7 +58,9 @@ def make_learner(method: str, ticks: int, seed: int) -> sk.OnlineLearner:
         "bptt": (irnn, sk.TBPTT(ticks), sk.RMSprop(1e-5, clip=100)),
         "lstm": (sk.LSTM(64, memory=ticks), None, None),
     }[method]
-    return sk.OnlineLearner(cell, 1, 10, rule=rule, optimizer=optimizer, loss="cross_entropy", seed=seed)
+    return sk.OnlineLearner(
+        cell, 1, 10, rule=rule, optimizer=optimizer, loss="cross_entropy", seed=seed, standardize=False
+    )
 
 
 def accuracy(learner: sk.OnlineLearner, pixels: np.ndarray, labels: np.ndarray) -> float:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-REST, SWING, STEP = -0.4, 0.25, 0.05  # the recording's rough level, range and largest changes, to scale it by
 SHOWN, SMOOTHING = 160, 1000  # ticks
 
 
@@ -20,9 +19,9 @@ def pairs(samples: Iterable[float]) -> Iterator[tuple[list[float], float]]:
     samples = iter(samples)
     level, change = next(samples), 0.0
     for sample in samples:
-        x = [(level - REST) / SWING, change / STEP]
+        x = [level, change]
         level, change = sample, sample - level
-        yield x, change / STEP
+        yield x, change
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -38,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     print("Learning a neuron's membrane potential. The first run compiles for a few seconds.", file=sys.stderr)
     learner.predict([0, 0])
     ticks = tqdm(learner.stream(pairs(signal.tolist())), "KeRNL", len(signal) - 1, unit=" ticks")
-    predicted = signal[:-1] + STEP * np.array([tick.prediction[0] for tick in ticks])
+    predicted = signal[:-1] + np.array([tick.prediction[0] for tick in ticks])
     errors = {"KeRNL": predicted - signal[1:], "last value": signal[:-1] - signal[1:]}
     print(f"Error over {len(predicted):,} samples, each predicted before it was seen:")
     print(f"{'':12}{'root mean square':>18}{'mean absolute':>16}")

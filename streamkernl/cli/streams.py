@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import select
 import sys
 from typing import Any
 
@@ -15,21 +14,5 @@ def write_any_text() -> None:
 
 
 def open_input(name: str) -> contextlib.AbstractContextManager[Any]:
-    """A binary file, or standard input for `-`. Its `read1` returns no bytes only at the end."""
-    if name != "-":
-        return open(name, "rb")
-    if isinstance(getattr(sys.stdin.buffer, "raw", None), io.FileIO):
-        return io.BufferedReader(_WaitingFile(sys.stdin.fileno(), closefd=False))
-    return contextlib.nullcontext(sys.stdin.buffer)
-
-
-class _WaitingFile(io.FileIO):
-    """Waits for bytes even in non-blocking mode, where Python's buffered reader takes a pause for the end.
-
-    The mode itself is left alone, because the calling program shares it.
-    """
-
-    def readinto(self, buffer: Any) -> int:
-        while (count := super().readinto(buffer)) is None:
-            select.select([self], [], [])
-        return count
+    """A binary file, or standard input for `-`."""
+    return contextlib.nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb")

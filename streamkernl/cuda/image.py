@@ -8,7 +8,9 @@ from numpy.lib.array_utils import byte_bounds
 
 from streamkernl.jit import Panels, Record
 from streamkernl.jit.records import ARRAYS
-from streamkernl.jit.storage import ALIGNMENT, address_of
+from streamkernl.jit.storage import WIDTH, address_of
+
+PACK_BYTES = 8 * WIDTH  # each array is followed by room for its last row's padding
 
 
 class Image:
@@ -44,7 +46,7 @@ class Image:
         size = byte_bounds(array)[1] - address if array.size else 0
         self._offsets[address] = self.size
         self._regions.append((address, self.size, size))
-        self.size += -(-size // ALIGNMENT) * ALIGNMENT
+        self.size += -(-size // PACK_BYTES) * PACK_BYTES
         return True
 
     def pack(self, base: int) -> np.ndarray:

@@ -8,13 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from streamkernl.engine.episodes import add_gradient, apply_gradient, note_labels
+from streamkernl.atomic import complete
+from streamkernl.engine.episodes import add_gradient, apply_batch
 from streamkernl.engine.intake import Feed
 from streamkernl.engine.machine import Machine
-from streamkernl.engine.online import DIVERGED, FINISH, LEARN, serve
+from streamkernl.engine.online import DIVERGED, LEARN, RESET, serve
 from streamkernl.engine.threads import side_by_side
 from streamkernl.jit import entry, next_key, wipe
-from streamkernl.network.optimizers import SGD, Plastic
+from streamkernl.network.optimizers import SGD
 
 SHARD = 8  # episodes: enough to share the loads of the weights, and few enough to spread a batch over cores
 WORTH_A_THREAD = 4e6  # weights times ticks in a shard
@@ -23,10 +24,13 @@ WORTH_A_THREAD = 4e6  # weights times ticks in a shard
 class Worker:
     """Finds gradients for a machine, on its own tapes and with that machine's weights, which it never moves."""
 
-    def __init__(self, owner: Machine, batch: tuple[int, int] | None) -> None:
-        """Without `batch` it runs tick by tick, as a stream does."""
+    def __init__(self, owner: Machine, batch: tuple[int, int] | None, raw_error: float = 0) -> None:
+        """Without `batch` it runs tick by tick, as a stream does. `raw_error` is as in `Readout`."""
         # At a rate of zero and a momentum of one, the optimizer just adds up the gradients that it is given.
         self.machine = Machine(dataclasses.replace(owner.blueprint, optimizer=SGD(0, momentum=0.5)), batch)
+        standardizer, self.machine.network.readout.raw_error = self.machine.standardizer, raw_error
+        standardizer.adapts = False
+        standardizer.inputs, standardizer.targets = owner.standardizer.inputs, owner.standardizer.targets
         self.machine.link()
         for descent in self.machine.descents():
             descent.rate, descent.mean_decay, descent.spike, descent.weight_decay = 0, 1, np.inf, 0
@@ -41,7 +45,6 @@ class Worker:
         wipe(*self.sums)
         machine = self.machine
         if self.batch:
-            machine.rule.clear()
             return entry(add_gradient, machine, feed, int, int, int).call(
                 machine.address, feed.address, first, episodes, key
             )
@@ -57,18 +60,17 @@ class Worker:
     def run_stream(self, feed: Feed, key: int) -> int:
         """Add the gradients of one stream's ticks, from a cleared state."""
         machine = self.machine
-        machine.clear()
         machine.key, machine.t = key, 0
         run = entry(serve, machine, feed, int, int, int, int).call
         outcome = run(machine.address, feed.address, LEARN, 0, 0, feed.inputs.shape[1])
-        return outcome if outcome < 0 else run(machine.address, feed.address, FINISH, 0, 0, 0)
+        return outcome if outcome < 0 else run(machine.address, feed.address, RESET, 0, 0, 0)
 
 
 class Batcher:
     """Learns batches for one machine. It keeps its workers while the batches keep their shape."""
 
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, machine: Machine, raw_error: float = 0) -> None:
+        self.machine, self.raw_error = machine, raw_error
         self.workers: list[Worker] = []
         self.learned = machine.summed()
 
@@ -79,6 +81,8 @@ class Batcher:
         starts = range(0, episodes, size)
         threads = min(threads, len(starts)) if blueprint.weight_count * ticks * size > WORTH_A_THREAD else 1
         workers, key = self._workers(size, ticks, threads), next_key(~machine.key, machine.batches)
+        # After an interrupt a thread may still be using its worker, so they are kept only if this call ends well.
+        kept, self.workers = self.workers, []
         sums = [np.zeros_like(parameter.value.memory) for parameter in self.learned]
         for round_ in range(0, len(starts), threads):
             shards = list(zip(workers, starts[round_ : round_ + threads], strict=False))
@@ -92,33 +96,36 @@ class Batcher:
                 for worker, _ in shards:
                     for total, panels in zip(sums, worker.sums, strict=True):
                         total += panels.memory
+        self.workers = kept
         return sums
 
     def learn(self, feed: Feed, threads: int) -> int:
-        machine, sums = self.machine, self.gradients(feed, threads)
+        machine, sums, outcomes = self.machine, self.gradients(feed, threads), [0]
         if sums is None or np.isinf(feed.losses).any():
             return DIVERGED
-        if machine.blueprint.symbols:
-            first = machine.network.layers[0]
-            first.weights.live = max(first.weights.live, first.units + 2 + int(feed.inputs.max()))
-        if isinstance(machine.blueprint.optimizer, Plastic):
-            entry(note_labels, machine, feed).call(machine.address, feed.address)
-        labelled = int(np.count_nonzero(~np.isnan(feed.losses)))
-        try:
+        machine.link()
+        number, apply = machine.batches, entry(apply_batch, machine, feed).call
+
+        def update(rows: Feed, sums: list[np.ndarray]) -> None:
             for parameter, total in zip(self.learned, sums, strict=True):
                 parameter.gradient.memory[...] = total
-            with machine.rule.around_batch_update(machine.network, feed.inputs.shape[1]):
-                for descent in machine.descents():
-                    terms = labelled if descent is machine.network.descent else len(feed.losses)
-                    if terms and entry(apply_gradient, descent, int).call(descent.address, terms):
-                        descent.diverged = 0
-                        return DIVERGED
-        finally:
+            outcomes.append(apply(machine.address, rows.address))
+
+        def finish() -> None:
+            if machine.batches == number and not machine.awaits_batch:
+                update(feed, sums)
+            if machine.awaits_batch:
+                again = Feed.of(feed.inputs, feed.targets, feed.predictions.shape[2])
+                if (rescaled_sums := self.gradients(again, threads)) is None:
+                    outcomes.append(DIVERGED)
+                    machine.awaits_batch, machine.batches = 0, number + 1
+                else:
+                    update(again, rescaled_sums)
             for parameter in self.learned:
                 parameter.gradient.memory[...] = 0
-            machine.batches += 1
-            machine.weights_changed()
-        return 0
+
+        complete(finish)
+        return outcomes[-1]
 
     def _workers(self, episodes: int, ticks: int, count: int) -> list[Worker]:
         blueprint = self.machine.blueprint
@@ -127,5 +134,5 @@ class Batcher:
             self.workers = []
         if batch and len(self.workers) < count:
             blueprint.check_tape(episodes * ticks, episodes, "episodes this long")
-        self.workers += [Worker(self.machine, batch) for _ in range(count - len(self.workers))]
+        self.workers += [Worker(self.machine, batch, self.raw_error) for _ in range(count - len(self.workers))]
         return self.workers[:count]

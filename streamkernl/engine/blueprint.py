@@ -26,6 +26,7 @@ class Blueprint(metaclass=PlainNumbers):
     dtype: str
     seed: int
     symbols: bool
+    standardize: bool = False
 
     def __post_init__(self) -> None:
         check_whole("the number of cells", len(self.cells), 1, MOST_LAYERS)
@@ -36,6 +37,7 @@ class Blueprint(metaclass=PlainNumbers):
         check_choice("loss", self.loss, LOSSES)
         check_choice("dtype", self.dtype, ("float32", "float64"))
         check_choice("symbols", self.symbols, (False, True))
+        check_choice("standardize", self.standardize, (False, True))
         check_whole("n_inputs", self.n_inputs, 1, MOST_COLUMNS)
         check_whole("n_outputs", self.n_outputs, 2 if self.classifies else 1, MOST_COLUMNS)
         check_whole("seed", self.seed, 0, 2**64 - 1)

@@ -77,7 +77,6 @@ class Domain(Record):
 class Intake(Record):
     inputs: Domain
     targets: Domain
-    y: Vector  # the present tick's target, padded
 
     def __init__(self, real: str, blueprint: Blueprint) -> None:
         symbols, classes = blueprint.n_inputs * blueprint.symbols, blueprint.n_outputs * blueprint.classifies
@@ -85,7 +84,6 @@ class Intake(Record):
             real,
             inputs=Domain(real, symbols, probabilities=False, missing_ok=False),
             targets=Domain(real, classes, blueprint.loss == "binary_cross_entropy", missing_ok=True),
-            y=zeros(real, blueprint.target_width),
         )
 
 

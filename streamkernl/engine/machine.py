@@ -6,12 +6,14 @@ import numpy as np
 
 from streamkernl.engine.blueprint import Blueprint
 from streamkernl.engine.intake import Intake
-from streamkernl.jit import Record, Scratch, Size, next_key
+from streamkernl.jit import Record, Scratch, Size, next_key, subroutine
 from streamkernl.network.descent import Descent
-from streamkernl.network.network import Network
+from streamkernl.network.network import Network, clear_state
 from streamkernl.network.parameter import Parameter
+from streamkernl.network.scaler import Scaler
+from streamkernl.network.standardizer import Standardizer
 from streamkernl.network.tape import Tape
-from streamkernl.rules.rule import RuleState
+from streamkernl.rules.rule import RuleState, clear
 
 LONGEST_SPAN = 16  # more ticks at once would save little, and crowd the cache
 
@@ -19,10 +21,12 @@ LONGEST_SPAN = 16  # more ticks at once would save little, and crowd the cache
 class Machine(Record):
     network: Network
     rule: RuleState
+    standardizer: Standardizer
     intake: Scratch[Intake]
     key: Size  # seeds the noise
     t: int
     batches: int
+    awaits_batch: Scratch[int]  # the last batch set a new scale, so its gradient must be found again
 
     def __init__(self, blueprint: Blueprint, batch: tuple[int, int] | None = None) -> None:
         """Its weights are zero. Given `batch`, it has room for so many episodes of so many ticks."""
@@ -32,7 +36,14 @@ class Machine(Record):
         sizes = blueprint.cells, blueprint.n_inputs, blueprint.n_outputs, blueprint.symbols
         network = Network(real, *sizes, blueprint.loss, optimizer, depth, span, episodes)
         state, intake = rule.start(network, optimizer), Intake(real, blueprint)
-        super().__init__(real, network=network, rule=state, intake=intake, key=next_key(blueprint.seed, 0))
+        adapts = blueprint.standardize and optimizer.rate > 0  # at a rate of zero, the function must stand still
+        standardizer = Standardizer(
+            real,
+            Scaler(real, blueprint.input_width, adapts and not blueprint.symbols, of_targets=False),
+            Scaler(real, blueprint.n_outputs, adapts and blueprint.loss in ("squared", "huber"), of_targets=True),
+        )
+        key = next_key(blueprint.seed, 0)
+        super().__init__(real, network=network, rule=state, standardizer=standardizer, intake=intake, key=key)
         self.blueprint = blueprint
 
     def initialise(self) -> "Machine":
@@ -42,10 +53,11 @@ class Machine(Record):
         return self
 
     def link(self) -> None:
-        """Compile or load the cells. It must come before any compiled tick."""
+        """Compile or load what is called by its address. It must come before any compiled tick."""
         for record in descendants(self):
             if isinstance(record, Tape):
                 record.link()
+        self.standardizer.link(self.network.layers[0], self.network.readout)
 
     def parameters(self) -> list[Parameter]:
         return [record for record in descendants(self) if isinstance(record, Parameter)]
@@ -58,18 +70,18 @@ class Machine(Record):
         return [*(parameter for descent in self.descents() for parameter in descent.parameters), *self.rule.tallies()]
 
     def clear(self) -> None:
-        self.network.clear()
-        self.rule.clear()
-        for descent in self.descents():
-            descent.diverged = 0
-
-    def weights_changed(self) -> None:
-        for layer in self.network.layers:
-            layer.primed = 0
-        self.rule.weights_changed()
+        clear_machine(self)
 
     def is_sound(self) -> bool:
         return self.t >= 0 and self.batches >= 0
+
+
+@subroutine
+def clear_machine(machine: Machine) -> None:
+    """Forget the past of the stream, and keep all that was learned."""
+    clear_state(machine.network)
+    clear(machine.rule)
+    machine.network.descent.diverged = 0
 
 
 def descendants(record: Record) -> Iterator[Record]:

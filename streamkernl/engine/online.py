@@ -7,65 +7,111 @@ import math
 from typing import Any
 
 from streamkernl.engine.intake import Feed, is_skipped, leave_blank
-from streamkernl.engine.machine import Machine
-from streamkernl.jit import copy, flush_denormals, kernel, next_key, restore_denormals
+from streamkernl.engine.machine import Machine, clear_machine
+from streamkernl.jit import copy, flush_denormals, kernel, lanes, next_key, restore_denormals, subroutine, wipe
 from streamkernl.network.descent import note
-from streamkernl.network.layer import admit_symbol, present
-from streamkernl.network.losses import CROSS_ENTROPY, score
+from streamkernl.network.layer import admit_symbol, present, wipe_tape
+from streamkernl.network.losses import CROSS_ENTROPY
 from streamkernl.network.network import forward, top_layer
-from streamkernl.network.readout import predict_row, read_out
-from streamkernl.rules.rule import finish, learn
+from streamkernl.network.readout import predict_row, read_out, score
+from streamkernl.network.rescaling import KEPT, RESTARTED
+from streamkernl.network.standardizer import INPUTS_RESTARTED, count_row, rescale
+from streamkernl.rules.rule import clear_traces, finish, learn
 
-LEARN, PREDICT, CONTINUE, SCORE, FINISH = range(5)  # what `serve` can do
+LEARN, PREDICT, CONTINUE, SCORE, RESET = range(5)  # what `serve` can do
 DIVERGED = -1
+GO_ON, RESCALED = 0, 1  # with DIVERGED, how a tick can end
 
 
 @kernel
 def note_tick(machine: Machine, slot: int) -> None:
-    """Show the optimizer the input in `slot`, the readout's prediction and the target in the intake."""
+    """Show the optimizer the input in `slot`, and the readout's prediction and target."""
     network, readout = machine.network, machine.network.readout
     seen = network.layers[0].seen[slot]
-    note(network.descent, seen, readout.prediction, machine.intake.y, readout.loss == CROSS_ENTROPY)
+    note(network.descent, seen, readout.prediction, readout.target, readout.loss == CROSS_ENTROPY)
+
+
+@subroutine
+def ignore_input(machine: Machine, slot: int) -> None:
+    """Keep a wild input out of the traces, where it would spoil the gradients of many later ticks."""
+    first = machine.network.layers[0]
+    inputs = first.seen[slot, first.units + 1 :]
+    for j in lanes(len(inputs)):
+        inputs[j] = 0.0
+
+
+@subroutine
+def start_afresh(machine: Machine) -> None:
+    """Drop a state that was built from inputs on the wrong scale. A window that is under way keeps its place."""
+    for index in range(len(machine.network.layers)):
+        wipe_tape(machine.network.layers[index])
+    wipe(machine.network.readout.error)
+    clear_traces(machine.rule)
 
 
 @kernel
-def complete_tick(machine: Machine, slot: int, loss: Any) -> Any:
-    """Make `slot` the present, and let the rule learn. Returns whether all stayed finite."""
-    network = machine.network
+def complete_tick(machine: Machine, slot: int, x: Any, y: Any, loss: Any) -> int:
+    """Make `slot` the present, and let the rule learn."""
+    network, standardizer = machine.network, machine.standardizer
     if loss == math.inf:
-        return False
+        return DIVERGED
     admit_symbol(network.layers[0], slot)
     network.latest = slot
-    if loss == loss:
+    learning, outcome = loss == loss, GO_ON
+    if standardizer.adapts:
+        standardizer.wait -= 1
+        standardizer.calm += 1
+        standardizer.pause = max(standardizer.pause - 1, 0)
+        has_wild_input = count_row(standardizer, standardizer.inputs, x)
+        if has_wild_input:
+            ignore_input(machine, slot)
+        # Only a labelled tick rescales, so that `weights` stands still while there are no labels.
+        if learning:
+            learning = not (count_row(standardizer, standardizer.targets, y) or has_wild_input or standardizer.pause)
+            if standardizer.wait <= 0:
+                change = rescale(standardizer, network.layers[0], network.readout)
+                if change == INPUTS_RESTARTED and (has_wild_input or network.descent.updates == 0):
+                    start_afresh(machine)
+                learning &= change < RESTARTED
+                outcome = GO_ON if change == KEPT else RESCALED
+            if not learning:
+                wipe(network.readout.error[slot, 0])
+    if learning:
         note_tick(machine, slot)
     # The key's last bit alternates, for passes that turn round on every tick.
-    learn(machine.rule, network, loss == loss, next_key(machine.key, machine.t) & -2 | machine.t & 1)
+    learn(machine.rule, network, learning, next_key(machine.key, machine.t) & -2 | machine.t & 1)
     if network.descent.diverged:
-        return False
+        return DIVERGED
     machine.t += 1
-    return True
+    return outcome
 
 
 @kernel
-def run_span(machine: Machine, feed: Feed, action: int, stream: int, first: int, slot: int, ticks: int) -> int:
-    """Run ticks between which no weight moves, forward together and then one by one. Returns how many were sound."""
-    network, readout, intake = machine.network, machine.network.readout, machine.intake
+def run_span(
+    machine: Machine, feed: Feed, action: int, stream: int, first: int, slot: int, ticks: int
+) -> tuple[int, bool]:
+    """Run ticks between which no weight moves, forward together and then one by one.
+
+    Returns how many were done, and whether the next one diverged. It stops early after a tick that rescales.
+    """
+    network, readout, standardizer = machine.network, machine.network.readout, machine.standardizer
     if action != SCORE:
         for row in range(ticks):
-            present(network.layers[0], slot + row, feed.inputs[stream, first + row])
+            present(network.layers[0], slot + row, feed.inputs[stream, first + row], standardizer.inputs)
         forward(network, network.depth if action == CONTINUE else network.latest, slot, ticks, 1)
         read_out(readout, top_layer(network), slot, ticks)
     for row in range(ticks):
-        if action != SCORE and not predict_row(readout, row):
-            return row
-        copy(feed.predictions[stream, first + row], readout.prediction)
+        if action != SCORE and not predict_row(readout, row, standardizer.targets):
+            return row, True
+        copy(feed.predictions[stream, first + row], readout.output)
         if action != PREDICT:
-            copy(intake.y, feed.targets[stream, first + row])
-            loss = score(readout.loss, readout.sums, readout.prediction, intake.y, readout.error[slot + row, 0])
+            x, y = feed.inputs[stream, first + row], feed.targets[stream, first + row]
+            loss = score(readout, y, standardizer.targets, readout.error[slot + row, 0])
             feed.losses[stream, first + row] = loss
-            if action == LEARN and not complete_tick(machine, slot + row, loss):
-                return row
-    return ticks
+            outcome = complete_tick(machine, slot + row, x, y, loss) if action == LEARN else GO_ON
+            if outcome != GO_ON:
+                return row + (outcome == RESCALED), outcome == DIVERGED
+    return ticks, False
 
 
 @kernel
@@ -82,11 +128,13 @@ def run_rows(machine: Machine, feed: Feed, action: int, stream: int, first: int,
             room = min(network.span, network.depth - slot, stop - tick)
             while ticks < room and not is_skipped(feed, stream, tick + ticks):
                 ticks += 1
-        sound = run_span(machine, feed, action, stream, tick, slot, ticks)
-        if sound < ticks:
-            leave_blank(feed, stream, tick + sound, feed.losses.shape[1])
+        done, has_diverged = run_span(machine, feed, action, stream, tick, slot, ticks)
+        tick += done
+        if has_diverged:
+            leave_blank(feed, stream, tick, feed.losses.shape[1])
+            if action == LEARN:
+                clear_machine(machine)
             return DIVERGED
-        tick += ticks
     return machine.t
 
 
@@ -95,12 +143,13 @@ def serve(machine: Machine, feed: Feed, action: int, stream: int, first: int, st
 
     LEARN runs whole ticks. PREDICT runs a row from the present state into the spare slot, and CONTINUE runs
     rows on from there: neither changes the learner, nor does SCORE, which scores what the readout holds.
-    FINISH lets the rule end an episode.
+    RESET lets the rule end an episode, and clears the state. A tick that diverges clears it too.
     """
     mode = flush_denormals()
-    if action == FINISH:
+    if action == RESET:
         finish(machine.rule, machine.network)
         outcome = DIVERGED if machine.network.descent.diverged else machine.t
+        clear_machine(machine)
     else:
         outcome = run_rows(machine, feed, action, stream, first, stop)
     restore_denormals(mode)

@@ -2,18 +2,20 @@
 
 import copy
 import operator
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from streamkernl.atomic import complete
 from streamkernl.checkpoint import Arrays, Model, Recipe, take
 from streamkernl.engine.threads import thread_count
 from streamkernl.fleet.forecasters import ForecasterStreams
 from streamkernl.fleet.learners import LearnerStreams
 from streamkernl.fleet.streams import Streams
 from streamkernl.forecast.forecaster import Forecaster
-from streamkernl.learner import OnlineLearner
+from streamkernl.learner import DivergenceError, OnlineLearner
 from streamkernl.settings import check_choice
 
 MOST_STREAMS = 1_000_000
@@ -71,12 +73,22 @@ class Fleet(Model):
     def reset(self, stream: int | None = None) -> None:
         """Start a new episode in one stream, or in all."""
         with self._lock:
-            for index in range(len(self)) if stream is None else [self._index(stream)]:
-                try:
-                    self._fetch(index).reset()
-                finally:
+            waiting = deque(range(len(self)) if stream is None else [self._index(stream)])
+            errors: list[DivergenceError] = []
+
+            def reset_each() -> None:
+                while waiting:
+                    try:
+                        self._fetch(waiting[0]).reset()
+                    except DivergenceError as error:  # the other streams must still be reset
+                        errors.append(error)
                     if self._running:
-                        self._running.send(index)
+                        self._running.send(waiting[0])
+                    waiting.popleft()
+
+            complete(reset_each)
+            if errors:
+                raise errors[0]
 
     def add(self, learner: Any) -> int:
         """Add a copy of this learner as the last stream, and return its index."""

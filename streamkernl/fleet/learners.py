@@ -130,10 +130,6 @@ class LearnerStreams(Streams):
 
     def _diverge(self, outcomes: np.ndarray, result: Any) -> NoReturn:
         streams = np.flatnonzero(outcomes < 0).tolist()
-        for index in streams:
-            self.fetch(index)
-            self.members[index]._machine.clear()
-            self.send(index)
         listed = ", ".join(map(str, streams[:10])) + (f" and {len(streams) - 10} more" if streams[10:] else "")
         error = DivergenceError(
             f"stream {listed} overflowed and stopped, with finite weights and a cleared state. The others ran to the "

@@ -21,6 +21,7 @@ from streamkernl.jit.products import (
     multiply_steadily,
     multiply_transposed,
     multiply_transposed_steadily,
+    read_pack,
 )
 from streamkernl.jit.records import (
     Added,
@@ -36,14 +37,15 @@ from streamkernl.jit.records import (
     Vector,
     Weights,
 )
-from streamkernl.jit.storage import Panels, wipe, zeros
-from streamkernl.jit.views import flattened
+from streamkernl.jit.storage import Panels, zeros
+from streamkernl.jit.views import as_index, flattened
+from streamkernl.jit.wiping import wipe
 
 __all__ = [
     "Added", "Cube", "Entry", "IndexMatrix", "Indices", "Matrix", "Panels", "Real", "Record", "Scratch", "Setting",
-    "Size",
-    "Vector", "Weights", "add_in_turns", "add_outer", "anywhere", "call", "clamp", "copy", "each", "entry", "exp",
-    "flattened", "flush_denormals", "hook", "kernel", "lanes", "largest", "log", "multiply", "multiply_steadily",
-    "multiply_transposed", "multiply_transposed_steadily", "next_key", "restore_denormals", "rough_rsqrt", "sigmoid",
-    "sqrt", "subroutine", "tanh", "total", "where", "white_noise", "wipe", "zeros",
+    "Size", "Vector", "Weights", "add_in_turns", "add_outer", "anywhere", "as_index", "call", "clamp", "copy", "each",
+    "entry", "exp", "flattened", "flush_denormals", "hook", "kernel", "lanes", "largest", "log", "multiply",
+    "multiply_steadily", "multiply_transposed", "multiply_transposed_steadily", "next_key", "read_pack",
+    "restore_denormals", "rough_rsqrt", "sigmoid", "sqrt", "subroutine", "tanh", "total", "where", "white_noise",
+    "wipe", "zeros",
 ]  # fmt: skip

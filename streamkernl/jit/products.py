@@ -75,6 +75,12 @@ def add_outer(out: Any, left: Any, right: Any) -> None:
                 out[b, j, k] = product
 
 
+@_on_processor(tiles.read_pack)
+def read_pack(row: Any, j: Any) -> Any:
+    """`row[j]` in a `lanes` loop, for a row that has no padding. Lanes past its end read as 0."""
+    return row[j]
+
+
 @_on_processor(tiles.copy)
 def copy(target: Any, source: Any) -> None:
     """Fill a vector from another of the same precision. Neither needs padding, and they must not overlap."""

@@ -38,19 +38,6 @@ def zeros(real: DTypeLike, *shape: int) -> np.ndarray:
     return np.ndarray(whole, real, raw, -address_of(raw) % ALIGNMENT)[..., : shape[-1]]
 
 
-def roomy(array: np.ndarray) -> np.ndarray:
-    """An array from `zeros`, or some of its rows, together with the hidden room."""
-    shape = (*array.shape[:-1], padded(array.shape[-1]))
-    raw: Any = array.base
-    return np.ndarray(shape, array.dtype, raw, address_of(array) - address_of(raw), array.strides)
-
-
-def wipe(*arrays: "np.ndarray | Panels") -> None:
-    """Zero arrays from `zeros`, with their hidden room: an overflow leaves NaN there too."""
-    for array in arrays:
-        (array.memory if isinstance(array, Panels) else roomy(array)).fill(0)
-
-
 class Panels:
     """A stack of matrices [block, row, column] whose lanes run over rows.
 

@@ -235,22 +235,40 @@ def add_outer(*kinds: Any) -> Meaning:
     return types.none, emit
 
 
+def _first_lanes(builder: Any, count: Any) -> Any:
+    numbers = ir.Constant(ir.VectorType(I32, WIDTH), list(range(WIDTH)))
+    return builder.icmp_signed("<", numbers, splat(builder, builder.trunc(count, I32), WIDTH))
+
+
+def _load_lanes(builder: Any, pack: Pack, pointer: Any, mask: Any) -> Any:
+    name = f"llvm.masked.load.v{WIDTH}f{pack.bits}.p0"
+    return call_llvm(builder, name, pack.llvm, pointer, I32(4), mask, constant(pack.llvm, 0.0))
+
+
+def read_pack(row: Any, index: Any) -> Meaning:
+    pack = Pack(row.item.bits, WIDTH)
+
+    def emit(context: Any, builder: Any, array: Any, first: Any) -> Any:
+        parts = Parts.of(builder, array)
+        mask = _first_lanes(builder, builder.sub(parts.shape[0], first))
+        return _load_lanes(builder, pack, builder.gep(parts.data, [first]), mask)
+
+    return pack, emit
+
+
 def copy(target: Any, source: Any) -> Meaning:
     pack = Pack(target.item.bits, WIDTH)
 
     def emit(context: Any, builder: Any, *values: Any) -> None:
         to, origin = (Parts.of(builder, value) for value in values)
-        suffix, numbers = (f"v{WIDTH}f{pack.bits}.p0", ir.Constant(ir.VectorType(I32, WIDTH), list(range(WIDTH))))
         with _chunks(builder, to.shape[0], WIDTH) as (first, count):
             here, there = (builder.gep(view.data, [first]) for view in (origin, to))
             with builder.if_else(builder.icmp_signed("==", count, I64(WIDTH))) as (whole, part):
                 with whole:
                     store(builder, there, load(builder, here, pack.llvm))
                 with part:
-                    mask = builder.icmp_signed("<", numbers, splat(builder, builder.trunc(count, I32), WIDTH))
-                    blank = constant(pack.llvm, 0.0)
-                    value = call_llvm(builder, f"llvm.masked.load.{suffix}", pack.llvm, here, I32(4), mask, blank)
-                    call_llvm(builder, f"llvm.masked.store.{suffix}", ir.VoidType(), value, there, I32(4), mask)
+                    mask, name = _first_lanes(builder, count), f"llvm.masked.store.v{WIDTH}f{pack.bits}.p0"
+                    call_llvm(builder, name, ir.VoidType(), _load_lanes(builder, pack, here, mask), there, I32(4), mask)
 
     return (types.none, emit) if target.item == source.item else None
 

@@ -15,6 +15,7 @@ from numba.core.imputils import lower_getattr
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import models, register_model
 
+from streamkernl.jit.compiler import kernel
 from streamkernl.jit.lanes import LANE
 from streamkernl.jit.pack import Pack, convert
 from streamkernl.jit.primitives import I64, Meaning, primitive, tag_memory
@@ -153,6 +154,12 @@ def _length(gpu: bool, view: Any) -> Meaning:
     if isinstance(view, View):
         return types.int64, lambda context, builder, array: builder.extract_value(array, [1, 0])
     return None
+
+
+@kernel
+def as_index(value: Any, count: int) -> int:
+    """An index below `count`, whatever the value: another thread can overwrite a row after it has been checked."""
+    return min(int(min(value, 1e9)), count - 1) if value > 0 else 0
 
 
 def flattened(array: Any) -> Any:

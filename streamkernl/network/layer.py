@@ -13,15 +13,20 @@ from streamkernl.jit import (
     Record,
     Scratch,
     Size,
+    as_index,
     copy,
     each,
     kernel,
     lanes,
     multiply,
     multiply_steadily,
+    read_pack,
+    wipe,
     zeros,
 )
+from streamkernl.jit.storage import WIDTH
 from streamkernl.network.parameter import Parameter
+from streamkernl.network.scaler import Scaler, standardize
 from streamkernl.network.tape import Tape, activate
 
 
@@ -53,7 +58,7 @@ class Layer(Record):
             drives=np.array([cell.variables.index(gate.drives) for gate in cell.gates], np.int64),
             weights=Parameter(real, (gates, units, columns), spans, bias_column=units),
             tape=Tape(real, cell, slots, episodes * span),
-            seen=zeros(real, slots, columns),
+            seen=zeros(real, slots, columns + WIDTH)[:, :columns],  # inputs are written as whole packs, from mid-row
             symbol=np.full(slots, units + 1, np.int64),
             ahead=zeros(real, 1, gates, units),
             delta=zeros(real, slots, 1, units),
@@ -81,16 +86,18 @@ def recurrent_weights(layer: Layer) -> Any:
 
 
 @kernel
-def present(layer: Layer, slot: int, x: Any) -> None:
-    """Give the layer its input for a slot: a row of numbers, or a row that holds a symbol's index."""
+def present(layer: Layer, slot: int, x: Any, scaler: Scaler) -> None:
+    """Give the first layer its input for a slot: a raw row of numbers, or a row that holds a symbol's index."""
+    inputs = layer.seen[slot, layer.units + 1 :]
     if layer.takes_symbols:
-        column = layer.units + 1 + int(x[0])
         for _ in each(1):  # by one thread
+            column = layer.units + 1 + as_index(x[0], len(inputs))
             layer.seen[slot, layer.symbol[slot]] = 0.0
             layer.seen[slot, column] = 1.0
             layer.symbol[slot] = column
     else:
-        copy(layer.seen[slot, layer.units + 1 :], x)
+        for j in lanes(len(x)):
+            inputs[j] = standardize(scaler, j, read_pack(x, j))
 
 
 @kernel
@@ -98,6 +105,14 @@ def admit_symbol(layer: Layer, slot: int) -> None:
     """Let the weights of this slot's symbol learn from now on."""
     if layer.symbol[slot] >= layer.weights.live:
         layer.weights.live = layer.symbol[slot] + 1
+
+
+@kernel
+def wipe_tape(layer: Layer) -> None:
+    tape = layer.tape
+    wipe(layer.seen, tape.net, tape.state, tape.slope, tape.carry, tape.exposure)
+    for slot in each(len(layer.seen)):
+        layer.seen[slot, layer.units] = 1.0
 
 
 @kernel

@@ -41,27 +41,3 @@ def compare(loss: int, sum_: Any, prediction: Any, target: Any) -> tuple[Any, An
         bounded = clamp(miss, -1.0, 1.0)
         return bounded * (miss - 0.5 * bounded), bounded
     return max(sum_, 0.0) - sum_ * target + log(1 + exp(-abs(sum_))), miss
-
-
-@kernel
-def score(loss: int, sums: Any, prediction: Any, target: Any, error: Any) -> Any:
-    """Fill `error` and return the loss, a mean over the outputs that have a target. With none, it is NaN."""
-    outputs = len(sums)
-    if loss == CROSS_ENTROPY:
-        labelled = target[0] == target[0]
-        answer = int(target[0]) if labelled else 0
-        for j in lanes(outputs):
-            error[j] = where(labelled, prediction[j] - where(j == answer, 1.0, 0.0), 0.0)
-        return 0 - sums[answer] if labelled else math.nan
-    cost, count = 0.0, 0.0
-    for j in lanes(outputs):
-        known = (j < outputs) & (target[j] == target[j])
-        value, slope = compare(loss, sums[j], prediction[j], target[j])
-        error[j] = where(known, slope, 0.0)
-        cost += where(known, value, 0.0)
-        count += where(known, 1.0, 0.0)
-    known_outputs = total(count)
-    if known_outputs > 1:
-        for j in lanes(outputs):
-            error[j] /= known_outputs
-    return total(cost) / known_outputs if known_outputs > 0 else math.nan

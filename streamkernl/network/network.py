@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamkernl.cells import Cell
-from streamkernl.jit import Record, Size, kernel, wipe
+from streamkernl.jit import Record, Size, copy, kernel, wipe
 from streamkernl.network.descent import Descent, start_descent
-from streamkernl.network.layer import Layer, advance_layer, present
+from streamkernl.network.layer import Layer, advance_layer
 from streamkernl.network.optimizers import Optimizer
 from streamkernl.network.readout import Readout
 
@@ -60,13 +60,6 @@ class Network(Record):
         for part in (*self.layers, self.readout):
             part.initialise(rng)  # type: ignore[attr-defined]
 
-    def clear(self) -> None:
-        self.latest = self.depth - 1
-        wipe(self.readout.error)
-        for layer in self.layers:
-            layer.primed = 0
-            wipe(layer.tape.state[self.latest])
-
     def clear_spare(self) -> None:
         """Wipe what predictions have left, so that they do not show in a checkpoint."""
         self.readout.error[self.depth] = 0
@@ -82,6 +75,15 @@ class Network(Record):
 
 
 @kernel
+def clear_state(network: Network) -> None:
+    network.latest = network.depth - 1
+    wipe(network.readout.error)
+    for index in range(len(network.layers)):
+        network.layers[index].primed = 0
+        wipe(network.layers[index].tape.state[network.latest])
+
+
+@kernel
 def top_layer(network: Network) -> Any:
     return network.layers[len(network.layers) - 1]
 
@@ -93,5 +95,5 @@ def forward(network: Network, before: int, slot: int, ticks: int, episodes: int)
         layer = network.layers[index]
         if index:
             for filled in range(slot, slot + ticks * episodes):
-                present(layer, filled, network.layers[index - 1].tape.state[filled, 0])
+                copy(layer.seen[filled, layer.units + 1 :], network.layers[index - 1].tape.state[filled, 0])
         advance_layer(layer, before, slot, ticks, episodes, layer.primed != 0 and before == network.latest)

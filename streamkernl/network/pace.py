@@ -12,7 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamkernl.jit import Real, Record, Setting, Vector, clamp, exp, kernel, lanes, log, sqrt, total, where, zeros
+from streamkernl.jit import (
+    Real,
+    Record,
+    Setting,
+    Vector,
+    as_index,
+    clamp,
+    exp,
+    kernel,
+    lanes,
+    log,
+    sqrt,
+    total,
+    where,
+    zeros,
+)
 
 SLOWEST = 0.05  # the share of the rate that is left when all is explained
 MARGIN = 0.03  # a rise smaller than this is taken for noise
@@ -69,7 +84,7 @@ def input_share(pace: Pace) -> Any:
 def note_label(pace: Pace, prediction: Any, target: Any, is_class: Any) -> None:
     """Take in a tick that has a label. A class counts as its one-hot row."""
     outputs, error, variance, bound = len(prediction), 0.0, 0.0, pace.bound
-    answer = int(target[0]) if is_class else 0
+    answer = as_index(target[0], outputs)
     pace.centre_weight = min(pace.centre_weight + 1, CENTRE_LABELS)
     pull = 1 / pace.centre_weight
     for j in lanes(outputs):

@@ -1,5 +1,6 @@
 """The linear readout of the top layer. Under every rule it learns by its exact gradient."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,26 @@ from streamkernl.jit import (
     Matrix,
     Record,
     Scratch,
+    Setting,
     Size,
     Vector,
     add_outer,
     anywhere,
+    as_index,
     kernel,
     lanes,
     multiply,
     multiply_transposed_steadily,
+    read_pack,
     total,
+    where,
     zeros,
 )
 from streamkernl.network.descent import Descent, descend, energy_of
 from streamkernl.network.layer import Layer
-from streamkernl.network.losses import LOSSES, link
+from streamkernl.network.losses import CROSS_ENTROPY, LOSSES, compare, link
 from streamkernl.network.parameter import Parameter
+from streamkernl.network.scaler import Scaler, standardize, unstandardize
 
 
 class Readout(Record):
@@ -34,7 +40,10 @@ class Readout(Record):
     bias: Parameter  # [1, output, 1]
     products: Scratch[Matrix]  # [row, output]: the weights times h, for the slots that were just filled
     sums: Scratch[Vector]  # one such row, with the bias
-    prediction: Scratch[Vector]
+    prediction: Scratch[Vector]  # standardized, as is `target`
+    target: Scratch[Vector]
+    output: Scratch[Vector]  # the prediction in the caller's units
+    raw_error: Setting  # if it is not 0, `error` is this times the derivative of the loss in the caller's units
     error: Cube  # [row, 1, output]: the loss's derivative by the sums, for each tick that awaits an update
 
     def __init__(self, real: DTypeLike, units: int, outputs: int, loss: str, errors: int, rows: int) -> None:
@@ -46,6 +55,8 @@ class Readout(Record):
             products=zeros(real, rows, outputs),
             sums=zeros(real, outputs),
             prediction=zeros(real, outputs),
+            target=zeros(real, outputs),
+            output=zeros(real, outputs),
             error=zeros(real, errors, 1, outputs),
         )
         self.weights.reads(units, slice(None))
@@ -61,14 +72,55 @@ def read_out(readout: Readout, top: Layer, slot: int, rows: int) -> None:
 
 
 @kernel
-def predict_row(readout: Readout, row: int) -> Any:
-    """Fill `sums` and `prediction` from one row that was read out. Returns whether they are finite."""
+def predict_row(readout: Readout, row: int, scaler: Scaler) -> Any:
+    """Fill `sums`, `prediction` and `output` from one row that was read out. Returns whether they are finite."""
     poison = 0.0
     for j in lanes(len(readout.sums)):
         readout.sums[j] = readout.products[row, j] + readout.bias.value[0, j, 0]
-        poison += 0 * readout.sums[j]
+        poison += 0 * unstandardize(scaler, j, readout.sums[j])
     link(readout.loss, readout.sums, readout.prediction)
+    for j in lanes(len(readout.sums)):
+        readout.output[j] = unstandardize(scaler, j, readout.prediction[j])
     return not anywhere(poison != 0)
+
+
+@kernel
+def take_target(readout: Readout, y: Any, scaler: Scaler) -> None:
+    """Fill `target` from a raw row, or from a row that holds a class's index."""
+    for j in lanes(len(y)):
+        readout.target[j] = standardize(scaler, j, read_pack(y, j))
+
+
+@kernel
+def score(readout: Readout, y: Any, scaler: Scaler, error: Any) -> Any:
+    """Return the loss in the caller's units: a mean over the outputs that have a target, or NaN with none.
+
+    `error` gets the derivative of the standardized loss by the sums, so no output's scale drowns out another's.
+    """
+    sums, prediction, outputs = readout.sums, readout.prediction, len(readout.sums)
+    take_target(readout, y, scaler)
+    if readout.loss == CROSS_ENTROPY:
+        labelled, answer = readout.target[0] == readout.target[0], as_index(readout.target[0], outputs)
+        for j in lanes(outputs):
+            error[j] = where(labelled, prediction[j] - where(j == answer, 1.0, 0.0), 0.0)
+        return 0 - sums[answer] if labelled else math.nan
+    cost, count = 0.0, 0.0
+    for j in lanes(outputs):
+        raw = read_pack(y, j)
+        known = (j < outputs) & (raw == raw)
+        value, slope = compare(readout.loss, sums[j], readout.output[j], raw)
+        if readout.raw_error == 0:
+            slope = compare(readout.loss, sums[j], prediction[j], readout.target[j])[1]
+        else:
+            slope *= readout.raw_error * scaler.scale[j]
+        error[j] = where(known, slope, 0.0)
+        cost += where(known, value, 0.0)
+        count += where(known, 1.0, 0.0)
+    known_outputs = total(count)
+    if known_outputs > 1:
+        for j in lanes(outputs):
+            error[j] /= known_outputs
+    return total(cost) / known_outputs if known_outputs > 0 else math.nan
 
 
 @kernel

@@ -20,7 +20,7 @@ from streamkernl.network.optimizers import Optimizer
 from streamkernl.network.parameter import span
 from streamkernl.network.readout import feed_back, readout_gradient
 from streamkernl.rules.backward import add_self_loops, backpropagate, expose, fade, fill_rows, gather, pass_down
-from streamkernl.rules.rule import Rule, RuleState
+from streamkernl.rules.rule import Rule, RuleState, clear_traces
 from streamkernl.settings import check_choice, check_whole
 
 LONGEST_WINDOW = 1_000_000
@@ -98,9 +98,13 @@ class Window(RuleState):
         super().__init__(network.real, pasts=pasts, window=window, traced=traced, sliding=sliding)
 
     def clear(self) -> None:
-        self.filled = self.labels = 0
-        for past in self.pasts:
-            wipe(past.trace, past.exposure)
+        self.filled = 0
+        clear_traces(self)
+
+    def clear_traces(self) -> None:
+        self.labels = 0
+        for index in range(len(self.pasts)):
+            wipe(self.pasts[index].trace, self.pasts[index].exposure)
 
     def is_sound(self) -> bool:
         return 0 <= self.labels <= self.filled <= self.window - (not self.sliding)

@@ -13,7 +13,6 @@ makes the trace's decay exp(-gamma), and beta and gamma are fitted to what noise
 """
 
 import math
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,14 +21,19 @@ import numpy as np
 from streamkernl.cells.cell import xavier
 from streamkernl.jit import (
     Cube,
+    Panels,
     Scratch,
+    Setting,
     Size,
+    Vector,
+    Weights,
     add_in_turns,
     add_outer,
     clamp,
     exp,
     kernel,
     lanes,
+    largest,
     multiply,
     multiply_transposed,
     sqrt,
@@ -38,16 +42,16 @@ from streamkernl.jit import (
     wipe,
     zeros,
 )
-from streamkernl.network.descent import LARGEST_NORM, Descent, begin_update, descend, start_descent
+from streamkernl.network.descent import LARGEST_NORM, Descent, begin_update, descend, start_descent, update
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network
 from streamkernl.network.optimizers import Adam, Optimizer
 from streamkernl.network.parameter import Parameter
 from streamkernl.network.readout import Readout
 from streamkernl.rules.rule import Rule, RuleState
-from streamkernl.rules.steadying import steadied
+from streamkernl.rules.steadying import centre_gradient, reshape_step
 from streamkernl.rules.traces import Router, Traces
-from streamkernl.rules.twin import Twin, advance_twin
+from streamkernl.rules.twin import Twin, advance_twin, clear_twin
 from streamkernl.settings import check_choice, check_kind, check_number
 
 LOWEST, HIGHEST = math.log(1e-4), math.log(10)  # the range of log gamma
@@ -99,11 +103,15 @@ class Kernel(Router):
     cosine: Size
     literal: Size
     centres: Size
+    longest_span: Setting  # by which a batch's step may be divided
+    steadies: Size
     beta: Parameter  # [variable, j, i]
     log_gamma: Parameter  # [variable, j, 1]
     descent: Descent
     twin: Twin
     seen: Scratch[Parameter]  # [1, column, 1]: a tally of what the layer saw in a batch
+    mean_seen: Scratch[Vector]
+    before: Scratch[Weights]  # the layer's weights before a batch's update, if that is steadied
     basis: Scratch[Cube]  # [episode, variable, j]
     miss: Scratch[Cube]  # [episode, 1, i]
     pull: Scratch[Cube]  # [episode, variable, j]: beta^T miss
@@ -115,7 +123,7 @@ class Kernel(Router):
             Parameter(real, (variables, units, 1), bias_column=0),
         )
         learned = [beta] * rule.learn_beta + [log_gamma] * rule.learn_gamma
-        steadies = len(layer.cell.gates) == 1 and not rule.literal
+        steadies = len(layer.cell.gates) == 1 and not rule.literal and (rule.centre or rule.pace)
         super().__init__(
             real,
             learns_beta=rule.learn_beta,
@@ -123,16 +131,20 @@ class Kernel(Router):
             cosine=rule.cost == "cosine",
             literal=rule.literal,
             centres=steadies and rule.centre,
+            longest_span=layer.cell.memory if rule.pace else 1,
+            steadies=steadies,
             beta=beta,
             log_gamma=log_gamma,
             descent=start_descent(optimizer, learned or [log_gamma]),
             twin=Twin(layer, rule.noise),
             seen=Parameter(real, (1, layer.seen.shape[1], 1)),
+            mean_seen=zeros(real, layer.seen.shape[1]),
+            before=Panels.zeros(real, 1, units, layer.seen.shape[1] * steadies),
             basis=zeros(real, episodes, variables, units),
             miss=zeros(real, episodes, 1, units),
             pull=zeros(real, episodes, variables, units),
         )
-        self.first_beta, self.cell, self.paces = rule.beta, layer.cell, steadies and rule.pace
+        self.first_beta, self.cell = rule.beta, layer.cell
 
     def initialise(self, rng: np.random.Generator) -> None:
         variables, units, _ = shape = self.beta.value.shape
@@ -143,11 +155,9 @@ class Kernel(Router):
         self.beta.value[...] = np.eye(units) if self.first_beta == "identity" else xavier(rng, *shape)
 
     def clear(self) -> None:
-        self.twin.clear()
+        clear_twin(self.twin)
         wipe(self.miss)
-
-    def weights_changed(self) -> None:
-        np.clip(self.log_gamma.value.memory, LOWEST, HIGHEST, out=self.log_gamma.value.memory)
+        self.descent.diverged = 0
 
     def descents(self) -> list[Descent]:
         return [self.descent] if self.learns_beta or self.learns_gamma else []
@@ -155,13 +165,28 @@ class Kernel(Router):
     def tallies(self) -> list[Parameter]:
         return [self.seen] * self.centres
 
-    def around_layer_update(self, layer: Layer, ticks: int) -> AbstractContextManager[Any]:
-        if not (self.centres or self.paces):
-            return nullcontext()
-        sums = self.seen.gradient.memory.ravel()  # the bias's input counts the ticks
-        slowest = math.exp(-min(float(self.log_gamma.value.memory.min()), 0))
-        span = min(slowest, float(self.cell.memory), ticks) if self.paces else 1
-        return steadied(layer, sums / max(sums[layer.units], 1), span)
+    def before_batch_update(self, layer: Layer) -> None:
+        if self.steadies:
+            ticks = max(self.seen.gradient[0, layer.units, 0], 1.0)  # the bias's input counts them
+            for k in lanes(len(self.mean_seen)):
+                self.mean_seen[k] = where(k == layer.units, 0.0, self.seen.gradient[0, k, 0] / ticks)
+            centre_gradient(layer, self.mean_seen, self.before)
+
+    def after_batch_update(self, layer: Layer, descent: Descent, episodes: int, ticks: int) -> None:
+        log_gamma = self.log_gamma.value
+        if self.steadies:
+            slowest = 0.0
+            for variable in range(len(log_gamma)):
+                for j in lanes(layer.units):
+                    slowest = max(slowest, -log_gamma[variable, j, 0])
+            span = min(min(exp(largest(slowest)), self.longest_span), ticks)
+            reshape_step(layer, self.mean_seen, self.before, span)
+        if (self.learns_beta or self.learns_gamma) and not descent.diverged:
+            descent.diverged = update(self.descent, episodes)
+            self.descent.diverged = 0
+            for variable in range(len(log_gamma)):
+                for j in lanes(layer.units):
+                    log_gamma[variable, j, 0] = clamp(log_gamma[variable, j, 0], LOWEST, HIGHEST)
 
     def observe(self, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
         for variable in range(layer.blame.shape[1]):

@@ -55,8 +55,8 @@ class Influences(RuleState):
     layers: list[Influence]
 
     def clear(self) -> None:
-        for influence in self.layers:
-            wipe(influence.tangents)
+        for index in range(len(self.layers)):
+            wipe(self.layers[index].tangents)
 
     def learn(self, network: Network, labelled: bool, key: int) -> None:
         readout, top, first = network.readout, top_layer(network), 0

@@ -1,13 +1,12 @@
 """What the engine asks of a rule."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from streamkernl.jit import Record, hook
-from streamkernl.network.descent import Descent
+from streamkernl.network.descent import Descent, update
 from streamkernl.network.network import Network
 from streamkernl.network.optimizers import Optimizer
 from streamkernl.network.parameter import Parameter
@@ -20,11 +19,11 @@ class RuleState(Record):
     def initialise(self, rng: np.random.Generator) -> None:
         """Draw what the rule starts from."""
 
-    def clear(self) -> None:
-        """Forget the past of the stream, and keep what was learned."""
+    def clear(self: Any) -> None:
+        pass
 
-    def weights_changed(self) -> None:
-        """Parameters were changed from outside the stream."""
+    def clear_traces(self: Any) -> None:
+        clear(self)
 
     def descents(self) -> list[Descent]:
         """The optimizers of what the rule learns for itself."""
@@ -34,9 +33,9 @@ class RuleState(Record):
         """Sums that the rule keeps over a batch, in their `gradient`, and that no optimizer steps by."""
         return []
 
-    def around_batch_update(self, network: Network, ticks: int) -> AbstractContextManager[Any]:
-        """Entered once a batch's gradients and tallies are in place, and left after the update."""
-        return nullcontext()
+    def update_from_batch(self: Any, network: Any, labelled: int, episodes: int, ticks: int) -> None:
+        if labelled:
+            update(network.descent, labelled)
 
     def finish(self: Any, network: Any) -> None:
         pass
@@ -72,6 +71,16 @@ def finish(rule: Any, network: Network) -> None:
 
 
 @hook
+def clear(rule: Any) -> None:
+    """Forget the past of the stream, and keep what was learned."""
+
+
+@hook
+def clear_traces(rule: Any) -> None:
+    """Like `clear`, but in mid-episode: a count of the ticks on the tape stays."""
+
+
+@hook
 def watch(rule: Any, network: Network, slot: int, episodes: int, key: int) -> None:
     """Take in one tick of a batch."""
 
@@ -79,3 +88,8 @@ def watch(rule: Any, network: Network, slot: int, episodes: int, key: int) -> No
 @hook
 def sweep(rule: Any, network: Network, ticks: int, episodes: int) -> None:
     """Add a batch's gradient to that of each layer, given the errors at its last tick."""
+
+
+@hook
+def update_from_batch(rule: Any, network: Network, labelled: int, episodes: int, ticks: int) -> None:
+    """Step by a batch's gradients, once they and its tallies are in place. So many episodes had a label."""

@@ -12,28 +12,31 @@ The first and last lines centre the step, and the middle one paces it. A gated c
 that holds the state also shuts out the input.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Any
 
-import numpy as np
-
+from streamkernl.jit import kernel, lanes, where
 from streamkernl.network.layer import Layer
 
 
-@contextmanager
-def steadied(layer: Layer, mean: np.ndarray, span: float) -> Iterator[None]:
-    """Wraps an update of the weights of a layer with one gate. `mean` has an item for each column."""
-    bias, live = layer.units, layer.weights.live
-    weights, gradient = (panels.memory[0, :, :live] for panels in (layer.weights.value, layer.weights.gradient))
-    mean, before = mean[:live].copy(), weights.copy()  # [panel, column, lane]
-    mean[bias] = 0
-    with np.errstate(over="ignore", invalid="ignore"):  # the update refuses what is not finite
-        gradient -= gradient[:, bias, None] * mean[:, None]
-    try:
-        yield
-    finally:
-        with np.errstate(over="ignore", invalid="ignore"):
-            change = (weights - before) / span
-            change[:, bias] -= mean @ change
-            after = before + change
-        weights[...] = after if np.isfinite(after).all() else before
+@kernel
+def centre_gradient(layer: Layer, mean: Any, before: Any) -> None:
+    """Before the update of a layer with one gate. `mean` is 0 at the bias, and `before` gets the weights."""
+    weights, bias = layer.weights, layer.units
+    for j in lanes(layer.units):
+        for k in range(weights.live):
+            before[0, j, k] = weights.value[0, j, k]
+            weights.gradient[0, j, k] -= weights.gradient[0, j, bias] * mean[k]
+
+
+@kernel
+def reshape_step(layer: Layer, mean: Any, before: Any, span: Any) -> None:
+    """After that update."""
+    weights, bias = layer.weights.value, layer.units
+    for j in lanes(layer.units):
+        correction = 0.0
+        for k in range(layer.weights.live):
+            change = (weights[0, j, k] - before[0, j, k]) / span
+            weights[0, j, k] = before[0, j, k] + change
+            correction += change * mean[k]
+        # A mean that has overflowed belongs to a gradient that the update refused.
+        weights[0, j, bias] -= where(correction * 0 == 0, correction, 0.0)

@@ -8,8 +8,6 @@ present tick's input weights only.
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -34,20 +32,24 @@ from streamkernl.network.descent import (
     descend,
     energy_of,
     norm_from,
+    update,
 )
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network, top_layer
 from streamkernl.network.parameter import Parameter, span
 from streamkernl.network.readout import Readout, feed_back, readout_energy, step_readout
 from streamkernl.rules.backward import credit_gates, expose, fade, fill_rows, gather, pass_down
-from streamkernl.rules.rule import RuleState
+from streamkernl.rules.rule import RuleState, clear
 
 
 class Router(RuleState):
     """One layer's part of a trace rule. As it stands, it blames each unit by its own exact delta."""
 
-    def around_layer_update(self, layer: Layer, ticks: int) -> AbstractContextManager[Any]:
-        return nullcontext()
+    def before_batch_update(self: Any, layer: Layer) -> None:
+        pass
+
+    def after_batch_update(self: Any, layer: Layer, descent: Descent, episodes: int, ticks: int) -> None:
+        pass
 
     def route(self: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
         blame_by_delta(layer, slot, episodes)
@@ -70,6 +72,16 @@ def observe(router: Any, layer: Layer, slot: int, episodes: int, key: int, onlin
 @hook
 def route(router: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
     """Fill `layer.blame`, given `layer.delta`."""
+
+
+@hook
+def before_batch_update(router: Any, layer: Layer) -> None:
+    """The layer's gradient from a batch is in place, and its weights have not moved yet."""
+
+
+@hook
+def after_batch_update(router: Any, layer: Layer, descent: Descent, episodes: int, ticks: int) -> None:
+    """They have moved, unless the network's `descent` has diverged."""
 
 
 @hook
@@ -119,13 +131,9 @@ class Traces(RuleState):
             eligibility.router.initialise(rng)
 
     def clear(self) -> None:
-        for eligibility in self.layers:
-            wipe(eligibility.trace, eligibility.bound)
-            eligibility.router.clear()
-
-    def weights_changed(self) -> None:
-        for eligibility in self.layers:
-            eligibility.router.weights_changed()
+        for index in range(len(self.layers)):
+            wipe(self.layers[index].trace, self.layers[index].bound)
+            clear(self.layers[index].router)
 
     def descents(self) -> list[Descent]:
         return [descent for eligibility in self.layers for descent in eligibility.router.descents()]
@@ -133,12 +141,13 @@ class Traces(RuleState):
     def tallies(self) -> list[Parameter]:
         return [tally for eligibility in self.layers for tally in eligibility.router.tallies()]
 
-    @contextmanager
-    def around_batch_update(self, network: Network, ticks: int) -> Iterator[None]:
-        with ExitStack() as stack:
-            for eligibility, layer in zip(self.layers, network.layers, strict=True):
-                stack.enter_context(eligibility.router.around_layer_update(layer, ticks))
-            yield
+    def update_from_batch(self, network: Network, labelled: int, episodes: int, ticks: int) -> None:
+        for index in range(len(self.layers)):
+            before_batch_update(self.layers[index].router, network.layers[index])
+        if labelled:
+            update(network.descent, labelled)
+        for index in range(len(self.layers)):
+            after_batch_update(self.layers[index].router, network.layers[index], network.descent, episodes, ticks)
 
     def learn(self, network: Network, labelled: bool, key: int) -> None:
         descent, readout = network.descent, network.readout

@@ -48,8 +48,10 @@ class Twin(Record):
             lagged=zeros(real, *layer.blame.shape),
         )
 
-    def clear(self) -> None:
-        wipe(self.tape.state, self.gap, self.response, self.omega, self.lagged)
+
+@kernel
+def clear_twin(twin: Twin) -> None:
+    wipe(twin.tape.state, twin.gap, twin.response, twin.omega, twin.lagged)
 
 
 @kernel

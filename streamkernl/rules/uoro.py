@@ -76,8 +76,8 @@ class Estimate(RuleState):
 
     def clear(self) -> None:
         self.direction_norm = 0
-        for factors in self.layers:
-            wipe(factors.tangents, factors.direction)
+        for index in range(len(self.layers)):
+            wipe(self.layers[index].tangents, self.layers[index].direction)
 
     def learn(self, network: Network, labelled: bool, key: int) -> None:
         old_energy, new_energy, signs_energy, direction_energy = 0.0, 0.0, 0.0, 0.0

@@ -24,7 +24,7 @@ def fleets(cell, **settings):
 
 def data(loss="squared"):
     X, Y = zip(*(rows(TICKS, loss=loss, seed=seed) for seed in range(2)), strict=True)
-    return np.array(X), np.array(Y)
+    return 290 + 5 * np.array(X), np.array(Y) * (1 if loss == "cross_entropy" else 3)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ Y[4], Y[7, 0] = np.nan, np.nan
 
 
 def make(cell, rule, **settings):
-    return sk.OnlineLearner(cell, 3, 2, rule=rule, **{"optimizer": sk.SGD(0.1), "dtype": "float64", **settings})
+    plain = {"optimizer": sk.SGD(0.1), "dtype": "float64", "standardize": False}
+    return sk.OnlineLearner(cell, 3, 2, rule=rule, **plain | settings)
 
 
 @every_cell
@@ -57,7 +58,7 @@ def test_batched_kernl_fits_its_kernel_at_the_last_tick(cost):
 @pytest.mark.parametrize("rule", [*RULES.values(), sk.TBPTT(8), sk.TracedBPTT(7)], ids=[*RULES, "full", "long"])
 def test_the_result_does_not_depend_on_the_threads_or_on_a_reload(rule, monkeypatch):
     monkeypatch.setattr(batch, "WORTH_A_THREAD", 0)
-    one, many = (make(sk.LSTM(5), rule, dtype="float32", optimizer=None) for _ in range(2))
+    one, many = (make(sk.LSTM(5), rule, dtype="float32", optimizer=None, standardize=True) for _ in range(2))
     for episodes, ticks in [(19, 8), (19, 8), (3, 2), (17, 5), (12, 8), (12, 8)]:
         results = one.learn_batch(X[:episodes, :ticks], Y[:episodes], threads=1)
         assert_array_equal(

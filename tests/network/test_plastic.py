@@ -29,7 +29,7 @@ def test_matches_its_oracle_through_a_change(rule, loss):
     def learner(renewal):
         optimizer = sk.Plastic(0.03, span=4, renewal=renewal)
         return sk.OnlineLearner(
-            [sk.GRU(10), sk.GRU(9)], 3, 2, rule=rule, optimizer=optimizer, loss=loss, dtype="float64"
+            [sk.GRU(10), sk.GRU(9)], 3, 2, rule=rule, optimizer=optimizer, loss=loss, dtype="float64", standardize=False
         )
 
     ours, without, rows = learner(0.4), learner(0), changing_rows(loss)
@@ -42,7 +42,12 @@ def test_matches_its_oracle_through_a_change(rule, loss):
 
 
 def test_a_batch_of_one_is_paced_like_an_episode_of_the_stream():
-    settings = {"rule": sk.TracedBPTT(1), "optimizer": sk.Plastic(0.03, span=4), "dtype": "float64"}
+    settings = {
+        "rule": sk.TracedBPTT(1),
+        "optimizer": sk.Plastic(0.03, span=4),
+        "dtype": "float64",
+        "standardize": False,
+    }
     batched, streamed = (sk.OnlineLearner(sk.GRU(10), 3, 2, **settings) for _ in range(2))
     for x, y in zip(*changing_rows("squared"), strict=True):
         batched.learn_batch(x[None, None], y[None])
@@ -53,7 +58,7 @@ def test_a_batch_of_one_is_paced_like_an_episode_of_the_stream():
 
 def trained():
     task = tasks.DelayLine()
-    learner, (X, Y) = sk.OnlineLearner(sk.LSTM(32), **task.settings), task.take(60_000)
+    learner, (X, Y) = sk.OnlineLearner(sk.LSTM(32), **task.settings, standardize=False), task.take(60_000)
     learner.run(X[:50_000], Y[:50_000])
     return learner, X[50_000:], Y[50_000:]
 
@@ -64,6 +69,7 @@ def test_a_copy_made_between_updates_goes_on_alike():
     assert_array_equal(copy.deepcopy(learner).run(X, -Y).losses, learner.run(X, -Y).losses)
 
 
+@pytest.mark.learning
 def test_one_wild_target_is_not_taken_for_a_change():
     learner, X, Y = trained()
     calm = copy.deepcopy(learner).run(X, Y).losses[100:]
@@ -72,6 +78,7 @@ def test_one_wild_target_is_not_taken_for_a_change():
 
 
 @pytest.mark.parametrize("rule", [None, sk.KeRNL()], ids=["default", "kernl"])
+@pytest.mark.learning
 def test_what_was_learned_outlasts_a_long_silence(rule):
     X, Y = tasks.DelayLine(seed=1).take(200_000)
     Y = Y + np.random.default_rng(0).normal(0, 0.1, Y.shape)
@@ -81,19 +88,22 @@ def test_what_was_learned_outlasts_a_long_silence(rule):
     assert learner.run(X[:2000], Y[:2000]).losses[200:].mean() < 1.5 * before
 
 
+@pytest.mark.learning
 def test_targets_that_shrink_for_good_are_still_learned():
     X, Y = tasks.DelayLine(seed=1).take(300_000)
-    learner = sk.OnlineLearner(sk.LSTM(32), 4, 1)
+    learner = sk.OnlineLearner(sk.LSTM(32), 4, 1, standardize=False)
     learner.run(X, Y)
     assert learner.run(X, Y[:, 0] / 30).losses[-5000:].mean() < 0.05 * np.var(Y / 30)
 
 
 @pytest.mark.parametrize(("inputs", "scale", "bound"), [(100, 1, 0.004), (4, 30, 0.1)])
+@pytest.mark.learning
 def test_many_or_large_inputs_are_learned_at_the_default_rate(inputs, scale, bound):
     X, Y = tasks.DelayLine(inputs, seed=1).take(200_000)
-    assert sk.OnlineLearner(sk.LSTM(32), inputs, 1).run(scale * X, Y).losses[-20_000:].mean() < bound
+    assert sk.OnlineLearner(sk.LSTM(32), inputs, 1, standardize=False).run(scale * X, Y).losses[-20_000:].mean() < bound
 
 
+@pytest.mark.learning
 def test_defaults_learn_the_same_tasks_as_well_after_a_long_life():
     task = tasks.SwitchingTeacher(cycle=200, seed=11)
     learner = sk.OnlineLearner(sk.LSTM(32), **task.settings)
@@ -101,6 +111,7 @@ def test_defaults_learn_the_same_tasks_as_well_after_a_long_life():
     assert again < min(0.25, 1.05 * first)
 
 
+@pytest.mark.learning
 def test_defaults_recall_far_beyond_the_window():
     task = tasks.DelayedRecall(100, seed=11)
     losses = sk.OnlineLearner(sk.LSTM(32, memory=200), **task.settings).run(*task.take(1_000_000)).losses

@@ -55,6 +55,7 @@ def test_kernl_is_exact_where_its_ansatz_is():
 
 
 @pytest.mark.parametrize("cost", ["squared", "cosine"])
+@pytest.mark.learning
 def test_gamma_finds_the_true_decay(cost):
     decays = np.array([0.3, 0.6, 0.9, 0.97])
     learner = diagonal_linear(sk.KeRNL(cost=cost, beta="xavier", optimizer=sk.Adam(1e-2, decay=0.1)), decays)
@@ -94,6 +95,7 @@ def test_the_cosine_lies_in_its_range_and_changes_nothing(rule):
 
 
 @every_rule
+@pytest.mark.learning
 def test_a_cell_from_outside_trains_and_resumes(rule, tmp_path):
     learner, inputs = make(OwnCell(8, memory=4), rule), rows(6000)[0]
     assert learner.run(inputs, np.tanh(inputs[:, :2]) / 2).losses[-500:].mean() < 0.05

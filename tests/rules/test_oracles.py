@@ -11,7 +11,7 @@ from tests.reference.rules import oracle_for
 
 
 def check(cell, tolerance=1e-8, ticks=42, inputs=3, outputs=2, **settings):
-    settings = {"optimizer": sk.Adam(1e-2), "dtype": "float64", "seed": 3} | settings
+    settings = {"optimizer": sk.Adam(1e-2), "dtype": "float64", "seed": 3, "standardize": False} | settings
     learner = sk.OnlineLearner(cell, inputs, outputs, **settings)
     oracle, (X, Y) = oracle_for(learner), rows(ticks, inputs, outputs, learner.settings.loss)
     ours = [*learner.run(X, Y), *matrices(learner.weights)]

@@ -11,7 +11,8 @@ RATE, EPISODES = 0.01, 11
 
 
 def make(cell, **rule):
-    return sk.OnlineLearner(cell, 3, 2, rule=sk.KeRNL(**rule), optimizer=sk.SGD(RATE), dtype="float64", seed=1)
+    settings = {"optimizer": sk.SGD(RATE), "dtype": "float64", "seed": 1, "standardize": False}
+    return sk.OnlineLearner(cell, 3, 2, rule=sk.KeRNL(**rule), **settings)
 
 
 def batch(ticks):
@@ -86,9 +87,11 @@ def test_the_leaky_start_is_stable_even_when_linear(units, memory):
     assert abs(np.linalg.eigvals(weights)).max() < 1
 
 
+@pytest.mark.learning
 def test_defaults_solve_the_adding_problem_where_plain_steps_do_not():
     def error(rule):
-        learner = sk.OnlineLearner(sk.RNN(100, memory=50), 2, 1, rule=rule, optimizer=sk.RMSprop(1e-3, clip=100))
+        optimizer = sk.RMSprop(1e-3, clip=100)
+        learner = sk.OnlineLearner(sk.RNN(100, memory=50), 2, 1, rule=rule, optimizer=optimizer, standardize=False)
         batches = sk.tasks.Adding(50).batches(8)
         return np.mean([learner.learn_batch(*next(batches)).losses for _ in range(5000)][-500:])
 

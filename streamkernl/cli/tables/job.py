@@ -21,6 +21,7 @@ from streamkernl.cli.tables.selection import Selection
 from streamkernl.csvio import output
 from streamkernl.csvio.layout import Format, loose
 from streamkernl.csvio.table import Batch, Table
+from streamkernl.pipes import read_some
 
 
 class WrongFromTheStart(ValueError):
@@ -142,7 +143,7 @@ def _reader(name: str, interrupts: Interrupts) -> Iterator[Callable[[int], bytes
         bar = stack.enter_context(tqdm(total=size, unit="B", unit_scale=True, leave=False, disable=is_hidden))
 
         def read(most: int) -> bytes:
-            data = interrupts.wait_for(lambda: file.read1(most))
+            data = interrupts.wait_for(lambda: read_some(file, most))
             bar.update(len(data))
             return data
 

@@ -1,0 +1,97 @@
+"""The offset and scale of each input or target, and the statistics that they are estimated from.
+
+    standardized = (value - offset) / scale
+
+A tick only adds its row to the sums of a block. `rescaling` reads those sums every few ticks, and decides whether
+the offset and scale should move. On a steady stream they soon stand still, so they add no noise to learning.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streamkernl.jit import Record, Scratch, Size, Vector, anywhere, kernel, lanes, largest, read_pack, where, zeros
+
+LEAST_LIMIT = 4.0  # standard deviations
+PATIENCE = 8.0  # blocks
+
+
+class Scaler(Record):
+    """Each vector has an item for each column. One that does not adapt leaves its values as they are."""
+
+    adapts: Size
+    of_targets: Size
+    offset: Vector
+    scale: Vector
+    gain: Vector  # 1 / scale
+    limit: Vector  # a standardized value beyond this is wild, and its tick is not learned
+
+    # The block: the values since the column was last reviewed.
+    count: Vector
+    sum: Vector  # standardized, as is `sum_of_squares`
+    sum_of_squares: Vector
+    low: Vector
+    high: Vector
+
+    # The regime: the values since the last change point.
+    age: Vector  # how many there have been
+    weight: Vector  # how many of them `mean` and `variance` rest on; 0 while the column has been constant
+    mean: Vector  # standardized, as is `variance`
+    variance: Vector
+    recent_range: Vector  # of the last few blocks
+    constant: Vector  # the last block's value if it had only one, or else NaN
+    given_scale: Vector  # the scale that weights from the caller suggest, or 0 if there are none to keep
+    misfits: Vector  # the present run of blocks that did not fit; it is negative if they were too narrow
+    had_outlier: Vector  # 1 if that run has held an outlier
+    patience: Vector  # so many misfits make a change point
+
+    # The regime before it, which the stream may return to.
+    earlier_offset: Vector
+    earlier_scale: Vector  # 0 if there was none
+    earlier_range: Vector
+
+    # How weights from the caller must change, after a review, to compute the same function.
+    shift: Scratch[Vector]
+    factor: Scratch[Vector]
+
+    def __init__(self, real: DTypeLike, columns: int, adapts: bool, of_targets: bool) -> None:
+        names = [name for name, field in self.FIELDS.items() if field.ndim]
+        vectors = dict(zip(names, zeros(real, len(names), columns), strict=True))
+        super().__init__(real, adapts=adapts, of_targets=of_targets, **vectors)
+        self.scale[:] = self.gain[:] = self.variance[:] = 1
+        self.limit[:], self.patience[:] = LEAST_LIMIT, PATIENCE
+        self.low[:], self.high[:], self.constant[:] = math.inf, -math.inf, math.nan
+
+    def saved(self, prefix: str = "", version: int | None = None) -> Iterator[tuple[str, Record, str]]:
+        return super().saved(prefix, version) if self.adapts else iter(())
+
+    def is_sound(self) -> bool:
+        return bool(np.isfinite([self.offset, self.scale, self.gain]).all() and (self.scale > 0).all())
+
+
+@kernel
+def standardize(scaler: Scaler, j: Any, value: Any) -> Any:
+    return (value - scaler.offset[j]) * scaler.gain[j]
+
+
+@kernel
+def unstandardize(scaler: Scaler, j: Any, value: Any) -> Any:
+    return scaler.offset[j] + scaler.scale[j] * value
+
+
+@kernel
+def add_to_block(scaler: Scaler, row: Any) -> Any:
+    """Count a raw row, in which NaN is missing. Returns how far it goes beyond the limit, or 0."""
+    excess = 0.0
+    for j in lanes(len(row)):
+        raw = read_pack(row, j)
+        value = where(raw == raw, standardize(scaler, j, raw), 0.0)
+        scaler.count[j] += where(raw == raw, 1.0, 0.0)
+        scaler.sum[j] += value
+        scaler.sum_of_squares[j] += value * value
+        scaler.low[j], scaler.high[j] = min(scaler.low[j], raw), max(scaler.high[j], raw)
+        excess = max(excess, abs(value) - scaler.limit[j])
+    return largest(excess) if anywhere(excess > 0) else 0.0

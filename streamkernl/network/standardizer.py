@@ -1,0 +1,106 @@
+"""Keeps a network's inputs and targets standardized, and its weights in step with that."""
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from streamkernl.jit import Added, Record, Size, call, entry, kernel, lanes, where
+from streamkernl.jit.compiler import by_device
+from streamkernl.network.layer import Layer
+from streamkernl.network.readout import Readout
+from streamkernl.network.rescaling import BLOCK, KEPT, OUTLIER, RESTARTED, review
+from streamkernl.network.scaler import LEAST_LIMIT, Scaler, add_to_block
+
+INPUTS_RESTARTED = RESTARTED + 1  # the recurrent state was then built on the wrong scale
+LONGEST_PAUSE = 128  # ticks
+
+
+class Standardizer(Record):
+    adapts: Size
+    routine: Size  # the address of `_rescale`, which is compiled once for all rules, and only if it is needed
+    inputs: Scaler
+    targets: Scaler
+    interval: Added[int]  # ticks between reviews; it starts short, since the first estimates are rough
+    wait: Added[int]  # ticks until the next review
+    calm: Added[int]  # ticks since the last pause began
+    pause: Added[int]  # ticks that are still to pass without learning
+
+    def __init__(self, real: DTypeLike, inputs: Scaler, targets: Scaler) -> None:
+        super().__init__(real, adapts=inputs.adapts or targets.adapts, inputs=inputs, targets=targets)
+
+    def link(self, first: Layer, readout: Readout) -> None:
+        if self.adapts:
+            self.routine = entry(_rescale, self, first, readout).address
+
+    def is_sound(self) -> bool:
+        return 0 <= self.interval <= BLOCK and self.wait <= BLOCK and self.pause <= LONGEST_PAUSE
+
+
+@kernel
+def count_row(standardizer: Standardizer, scaler: Scaler, row: Any) -> Any:
+    """Returns whether the row holds a wild value, which calls for a review at once."""
+    excess = add_to_block(scaler, row) if scaler.adapts else 0.0
+    if excess > 0:
+        standardizer.wait = 0
+        if excess > OUTLIER - LEAST_LIMIT and not scaler.of_targets:
+            pause_learning(standardizer)
+    return excess > 0
+
+
+@kernel
+def pause_learning(standardizer: Standardizer) -> None:
+    """The errors after an outlier among the inputs, or after a new scale tell of that, and not of the weights.
+
+    A pause takes at most an eighth of the time before it, so frequent outliers cannot stop learning.
+    """
+    standardizer.pause = min(standardizer.pause + standardizer.calm // 8, LONGEST_PAUSE)
+    standardizer.calm = 0
+
+
+def _rescale(standardizer: Standardizer, first: Layer, readout: Readout) -> int:
+    inputs, targets = standardizer.inputs, standardizer.targets
+    of_inputs = review(inputs) if inputs.adapts else KEPT
+    of_targets = review(targets) if targets.adapts else KEPT
+    if of_inputs != KEPT:
+        _follow_inputs(inputs, first)
+    if of_targets != KEPT:
+        _follow_targets(targets, readout)
+    outcome = max(of_inputs, of_targets)
+    standardizer.interval = 1 if outcome == RESTARTED else min(2 * standardizer.interval + 1, BLOCK)
+    standardizer.wait = standardizer.interval
+    if outcome == RESTARTED:
+        pause_learning(standardizer)
+    return INPUTS_RESTARTED if of_inputs == RESTARTED else outcome
+
+
+def _by_address(standardizer: Standardizer, first: Layer, readout: Readout) -> int:
+    return call(standardizer.routine, standardizer, first, readout)
+
+
+@by_device(on_processor=_by_address, on_gpu=_rescale)
+def rescale(standardizer: Standardizer, first: Layer, readout: Readout) -> int:
+    """Review the inputs and the targets. Returns the most drastic outcome."""
+    return _rescale(standardizer, first, readout)
+
+
+@kernel
+def _follow_inputs(scaler: Scaler, layer: Layer) -> None:
+    weights, bias = layer.weights.value, layer.units
+    for k in range(len(scaler.factor)):
+        if scaler.factor[k] != 1 or scaler.shift[k] != 0:
+            for gate in range(len(layer.drives)):
+                for j in lanes(layer.units):
+                    weight = weights[gate, j, bias + 1 + k] * scaler.factor[k]
+                    weights[gate, j, bias + 1 + k] = weight
+                    weights[gate, j, bias] += weight * scaler.shift[k]
+
+
+@kernel
+def _follow_targets(scaler: Scaler, readout: Readout) -> None:
+    weights, bias = readout.weights.value, readout.bias.value
+    for k in range(len(scaler.factor)):
+        if scaler.factor[k] != 1:
+            for j in lanes(weights.shape[1]):
+                weights[0, j, k] /= scaler.factor[k]
+    for j in lanes(len(scaler.factor)):
+        bias[0, j, 0] = where(j < len(scaler.factor), bias[0, j, 0] / scaler.factor[j] - scaler.shift[j], 0.0)

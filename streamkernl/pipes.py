@@ -1,0 +1,18 @@
+"""Reads a pipe whatever mode the calling program left it in."""
+
+import io
+import os
+import select
+
+
+def read_some(file: io.BufferedIOBase, most: int) -> bytes:
+    """Whatever bytes have arrived, and none only at the end.
+
+    In non-blocking mode, Python's buffered reader also returns none at a pause. The mode itself is left alone,
+    because the calling program shares it.
+    """
+    if os.name == "posix" and isinstance(getattr(file, "raw", None), io.FileIO) and not os.get_blocking(file.fileno()):
+        if block := file.read1(most):
+            return block
+        select.select([file], [], [])
+    return file.read1(most)
