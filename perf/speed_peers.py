@@ -233,13 +233,14 @@ def _bptt(shape: Shape, unroll: int) -> tuple[Any, Callable[..., Any]]:
 
     def mean_loss(drives: Any, readout: Tree, recurrent: Any, state: Any, y: Any) -> tuple[Any, Any]:
         def advance(state: Any, drive: Any) -> tuple[Any, Any]:
-            net = drive + (recurrent @ state[0] if drive.ndim == 1 else state[0] @ recurrent.T)
+            net = drive + (recurrent @ state[:n] if drive.ndim == 1 else state[:, :n] @ recurrent.T)
             if shape.cell == "rnn":
-                return (jnp.tanh(net),), jnp.tanh(net)
-            i, f, o = jnp.split(0.5 + 0.5 * jnp.tanh(0.5 * net[..., : 3 * n]), 3, axis=-1)
-            c = f * state[1] + i * jnp.tanh(net[..., 3 * n :])
+                return (jnp.tanh(net),) * 2
+            gates = 0.5 + 0.5 * jnp.tanh(0.5 * net[..., : 3 * n])
+            i, f, o = gates.reshape(3, n) if drive.ndim == 1 else jnp.split(gates, 3, axis=1)
+            c = f * state[..., n:] + i * jnp.tanh(net[..., 3 * n :])
             h = o * jnp.tanh(c)
-            return (h, c), h
+            return jnp.concatenate([h, c], -1), h  # as one array, which XLA runs faster than a pair
 
         state, hidden = jax.lax.scan(advance, state, drives, unroll=unroll)
         scored = hidden if y.ndim == hidden.ndim else hidden[-1]
@@ -251,7 +252,7 @@ def _bptt(shape: Shape, unroll: int) -> tuple[Any, Callable[..., Any]]:
         x, readout = jnp.concatenate([x, jnp.ones((*x.shape[:-1], 1))], -1), {"v": p["v"], "b": p["b"]}
         differentiate = jax.grad(mean_loss, argnums=(0, 1), has_aux=True)
         (by_net, grads), (state, hidden, losses) = differentiate(x @ p["u"].T, readout, p["w"], before, y)
-        by_net, seen = by_net.reshape(-1, by_net.shape[-1]).T, jnp.concatenate([before[0][None], hidden[:-1]])
+        by_net, seen = by_net.reshape(-1, by_net.shape[-1]).T, jnp.concatenate([before[None, ..., :n], hidden[:-1]])
         grads |= {"u": by_net @ x.reshape(-1, d + 1), "w": by_net @ seen.reshape(-1, n)}
         return (*_descend(jnp, p, grads, moments, t + 1), t + 1), state, losses
 
@@ -260,8 +261,8 @@ def _bptt(shape: Shape, unroll: int) -> tuple[Any, Callable[..., Any]]:
     return (params, _optimizer_start(shape, params), np.float32(0)), update
 
 
-def _cleared(shape: Shape, *axes: int) -> tuple[np.ndarray, ...]:
-    return tuple(np.zeros((_state_size(shape) // shape.hidden, *axes, shape.hidden), np.float32))
+def _cleared(shape: Shape, *axes: int) -> np.ndarray:
+    return np.zeros((*axes, _state_size(shape)), np.float32)
 
 
 def _tbptt(shape: Shape, unroll: int) -> tuple[Any, Callable[..., Any]]:
