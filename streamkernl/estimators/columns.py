@@ -21,7 +21,9 @@ def as_cell(value: Any, what: str) -> float | str:
     """A number, a category, or NaN for any of the usual ways to say that a value is missing."""
     if isinstance(value, str):
         return str(value)
-    if value is None or value is np.ma.masked or type(value).__name__ == "NAType":
+    if value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType"):
+        return math.nan
+    if isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value):
         return math.nan
     if isinstance(value, np.ndarray) and value.size == 1:
         return as_cell(value.flat[0], what)
@@ -48,16 +50,23 @@ def as_number(value: Any, what: str, place: object = None) -> float:
     return cell
 
 
-def as_cells(values: Any, what: str, convert: Any = as_cell) -> Any:
-    """A column of a `Table`."""
+def as_sequence(values: Any, what: str) -> Iterable[Any]:
+    """An item for each row. Iterating would give the letters of a string, and the names of a frame's columns."""
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0:
         raise ValueError(f"{what} must be a sequence with an item for each row, not {values!r:.80}")
+    shape = tuple(getattr(values, "shape", ()))
+    if math.prod(shape[1:]) != 1:
+        raise ValueError(f"{what} must have one item in each row, but has shape {shape}")
+    return np.asanyarray(values).reshape(-1) if len(shape) > 1 else values
+
+
+def as_cells(values: Any, what: str, convert: Any = as_cell) -> Any:
+    """A column of a `Table`. It is a copy, so another thread cannot change it once it has been checked."""
+    values = as_sequence(values, what)
     if hasattr(values, "__array__") and not np.ma.is_masked(values):
         values = np.asarray(values)
-        if values.ndim > 1 and math.prod(values.shape[1:]) != 1:
-            raise ValueError(f"{what} must have one item in each row, but has shape {values.shape}")
         if values.dtype.kind in "biuf":
-            array = np.ascontiguousarray(values, float).reshape(-1)
+            array = np.array(values, float).reshape(-1)
             if not (np.abs(array) > LARGEST_VALUE).any():
                 return array
     cells = [
@@ -79,8 +88,9 @@ def as_table(features: Any) -> Table:
     """From a mapping of columns, such as a data frame, or from a sequence of mappings."""
     if not hasattr(features, "items"):
         rows = [{} if row is None else row for row in features] if isinstance(features, Iterable) else [features]
-        if not all(isinstance(row, Mapping) for row in rows):
+        if not all(hasattr(row, "items") for row in rows):
             raise ValueError("features must map each name to a column, or be a sequence with a mapping for each row")
+        rows = [row if type(row) is dict else dict(row.items()) for row in rows]  # such as the rows of a frame
         features = {name: [row.get(name) for row in rows] for name in dict.fromkeys(n for row in rows for n in row)}
     return {_checked_name(name): as_cells(values, f"feature {name!r}") for name, values in features.items()}
 
@@ -94,12 +104,13 @@ def _checked_name(name: Any) -> str:
 class Columns:
     """The columns so far. Categories beyond the limits get none, and so all look alike."""
 
-    def __init__(self) -> None:
+    def __init__(self, columns: Iterable[Column] = ()) -> None:
         self.columns: list[Column] = []
         self.cells: dict[str, int] = {}  # each feature's place in a row
         self._categories: dict[str, dict[str, float]] = {}
         self._numeric_cells: dict[str, int] = {}
         self._category_count = 0
+        self.admit(columns)
 
     def admit(self, columns: Iterable[Column]) -> None:
         for name, category in columns:

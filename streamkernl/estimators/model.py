@@ -4,12 +4,14 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamkernl.atomic import complete
 from streamkernl.checkpoint import Arrays, Model, dump, restore
 from streamkernl.estimators.columns import Column, Columns, Features, Table
+from streamkernl.estimators.snapshot import Snapshot, snapshots
 from streamkernl.jit import Entry
 from streamkernl.limits import MOST_CATEGORIES_IN_ALL, MOST_FEATURES
 from streamkernl.settings import encode
@@ -33,8 +35,19 @@ class Place:
         return f"row {self._core.t}"
 
 
+class Rollback(NamedTuple):
+    """How a model stood before it admitted the columns of row `t`."""
+
+    t: int
+    columns: Columns
+    records: list[Snapshot]
+
+
 class RawModel(Model):
-    """`core` is a record with a count `t`, a `scaler`, a `network` and a method `widen(new_columns)`."""
+    """`core` is a record with a count `t`, a `scaler`, a `network` and a method `widen(new_columns)`.
+
+    `widen` must replace arrays and never write into the old ones, so that it can be undone.
+    """
 
     _ASSIGNABLE = ("notes",)
     notes: dict[str, Any]
@@ -45,6 +58,7 @@ class RawModel(Model):
         self._core, self._place = core, Place(core)
         self.notes = {}
         self._columns = Columns()
+        self._rollback: Rollback | None = None
         self._make_row()
 
     @property
@@ -64,16 +78,43 @@ class RawModel(Model):
         """Compiling waits for the first tick, so that making or loading a model is quick."""
         return self._link().call
 
+    def _compile(self) -> None:
+        """Call it before a tick inside `complete`, where Ctrl-C would have to wait for the compiler."""
+        _ = self._serve
+
     def _admit(self, wanted: list[Column]) -> None:
-        columns, before = self._columns, len(self._columns.columns)
-        columns.admit(wanted)
-        if len(columns.columns) > before:
-            sources = [columns.cells[name] for name, _ in columns.columns]
-            self._core.scaler.widen(sources, [category is not None for _, category in columns.columns])
-            self._core.widen(columns.columns[before:])
+        """Widen the model for the next row. `_settle` undoes this if that row is never learned."""
+        core, before = self._core, self._columns
+        columns = Columns([*before.columns, *wanted])
+        sources = [columns.cells[name] for name, _ in columns.columns]
+        records = list(snapshots(core, but=core.network))
+        try:
+            self._rollback = Rollback(core.t, before, records)
+            core.scaler.widen(sources, [category is not None for _, category in columns.columns])
+            core.widen(columns.columns[len(before.columns) :])
+            self._columns = columns
             self._make_row()
+            self._rollback = Rollback(core.t, before, [record for record in records if record.has_changed()])
+        except BaseException:
+            complete(self._settle)  # at once, since a fleet runs the core without asking the model
+            raise
+
+    def _settle(self) -> None:
+        """Keep the latest columns if their row was learned, and drop them if an interrupt came first."""
+        if self._rollback is not None:
+            complete(self._close, self._rollback)
+
+    def _close(self, rollback: Rollback) -> None:
+        if self._core.t == rollback.t:
+            for record in rollback.records:
+                record.restore()
+            self._columns = rollback.columns
+            self._make_row()
+        self._rollback = None
 
     def _admitted_row(self, features: Features | None) -> list[float]:
+        if self._rollback is not None:
+            self._settle()
         row, wanted = self._columns.encode(features, self._place)
         if wanted:
             self._admit(wanted)
@@ -85,17 +126,21 @@ class RawModel(Model):
 
         No stretch is longer than `longest`, so Ctrl-C is heard and the encoded rows stay small.
         """
+        self._settle()
         arrivals = self._columns.arrivals(table, ticks)
         for first, stop in pairwise(sorted({*range(0, ticks, longest), *arrivals, *cuts, ticks})):
-            self._admit(arrivals.get(first, []))
+            if first in arrivals:
+                self._admit(arrivals[first])
             yield first, stop
+            self._settle()
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
         return f"{type(self).__name__}({arguments})"
 
     def _state(self) -> Arrays:
-        self._core.network.machine.network.clear_spare()
+        self._settle()
+        complete(self._core.network.machine.network.clear_spare)
         return {"columns": to_bytes(self._columns.columns), "notes": to_bytes(self.notes), **dump(self._core)}
 
     def _restore(self, arrays: Arrays, version: int) -> None:
@@ -106,5 +151,7 @@ class RawModel(Model):
             raise ValueError("its list of features is impossible")
         if any(name in numeric for name, category in columns if category is not None):
             raise ValueError("it has a feature that is both numeric and categorical")
-        self._admit(columns)
+        if columns:
+            self._admit(columns)
+            self._rollback = None
         restore(self._core, arrays, version)

@@ -20,6 +20,7 @@ class Recurrent(Record):
     routine: Size  # the address of the learner's `serve`
     inputs: Vector  # shares its memory with `row`
     front: Matrix  # [variable, unit]: a state that runs ahead of the labels
+    borrowed: Scratch[Matrix]  # [variable, unit]: a state that the caller keeps
 
     def __init__(self, blueprint: Blueprint) -> None:
         real, (cell,) = blueprint.dtype, blueprint.cells
@@ -30,6 +31,7 @@ class Recurrent(Record):
             row=Feed.of(inputs, targets, blueprint.n_outputs),
             inputs=inputs[0, 0],
             front=zeros(real, len(cell.variables), cell.units),
+            borrowed=zeros(real, len(cell.variables), cell.units),
         )
 
     def link(self) -> None:
@@ -71,14 +73,20 @@ def predict(network: Recurrent) -> None:
 
 
 @kernel
-def predict_onward(network: Recurrent) -> None:
-    """Predict from `inputs`, as the tick after the last one that was predicted in this way."""
+def predict_from(network: Recurrent, state: Any) -> None:
+    """Predict from `inputs` and this state, in place of the network's own."""
     spare = _spare_state(network)
     for variable in range(len(spare)):
-        copy(spare[variable], network.front[variable])
+        copy(spare[variable], state[variable])
     call(network.routine, network.machine, network.row, CONTINUE, 0, 0, 1)
+
+
+@kernel
+def keep_state(network: Recurrent, state: Any) -> None:
+    """Copy out the state that the latest prediction led to."""
+    spare = _spare_state(network)
     for variable in range(len(spare)):
-        copy(network.front[variable], spare[variable])
+        copy(state[variable], spare[variable])
 
 
 @kernel

@@ -1,17 +1,20 @@
 """`Predictor`: it checks what it is given, names the classes, and calls the compiled tick."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from streamkernl.atomic import complete
 from streamkernl.checkpoint import Arrays
-from streamkernl.estimators.columns import Features, as_cell, as_cells, as_number, as_table
+from streamkernl.estimators.columns import Features, as_cells, as_number, as_sequence, as_table
 from streamkernl.estimators.model import RawModel
 from streamkernl.jit import Entry, entry
 from streamkernl.limits import MOST_CLASSES
-from streamkernl.predictor.tick import LEARN, PREDICT, PREDICT_ONWARD, Core, Sheet, serve
+from streamkernl.predictor.classes import Classes, from_json, to_json, with_labels
+from streamkernl.predictor.tick import LEARN, PREDICT, PREDICT_AND_KEEP, PREDICT_ONWARD, RESUME, Core, Sheet, serve
 from streamkernl.settings import check_choice, check_whole
 
 
@@ -50,9 +53,17 @@ class Predictor(RawModel):
         self.task, self.seed, self.units, self.max_classes = task, seed, int(units), int(max_classes)
         self._classifies = task == "classification"
         super().__init__(Core(self.max_classes * self._classifies, self.units, seed))
-        self._classes: dict[Hashable, int] = {}
+        if isinstance(classes, str | bytes):
+            raise ValueError(f"classes must be a list, such as [{classes!r:.80}], not a string")
+        labels = (
+            []
+            if classes is None
+            else list(classes if isinstance(classes, Mapping) else as_sequence(classes, "classes"))
+        )
+        if labels and not self._classifies:
+            raise ValueError('classes would have no effect on a regression: give task="classification"')
+        self._classes: Classes = with_labels({}, map(from_json, labels), self.max_classes, "classes")[0]
         if self._classifies:
-            self._classes = self._with_labels(classes, "classes")[0]
             self._core.open_classes(len(self._classes))
 
     @property
@@ -63,31 +74,25 @@ class Predictor(RawModel):
     def step(self, features: Features, target: Any = None) -> Any:
         """Return what `predict` would, then learn the target. None or NaN means that there is none."""
         with self._lock:
-            if not self._classifies:
-                code, classes = as_number(target, "target", self._place), self._classes
-            elif isinstance(target, str | int) and target in self._classes:
-                code, classes = self._classes[target], self._classes
-            else:
-                classes, (code,) = self._with_labels([target], "target", self.t)
+            known = self._classes
+            code, classes = self._encode_target(target)
             row = self._admitted_row(features)
             self._row.features[0], self._row.targets[0] = row, code
-            self._serve(self._core.address, self._row.address, LEARN, 1)
-            prediction = self._prediction()
-            if classes is not self._classes:
-                self._classes = classes
-                self._core.open_classes(len(classes))
-            return prediction
+            if classes is known:
+                self._serve(self._core.address, self._row.address, LEARN, 1)
+            else:
+                complete(self._learn_and_open, self._serve, self._row, self.t, classes)
+            return self._prediction(known)
 
     def predict(self, features: Features, onward: bool = False) -> Any:
         """A number, or a dict with the probability of each class so far. It changes nothing.
 
         While labels lag behind, ask for each new row once, in order, with `onward=True`. These rows then
         follow one another in a recurrent state of their own, and `step` learns them when their labels come.
+        Whenever the labels have caught up, that state starts again from the model's own.
         """
         with self._lock:
-            self._row.features[0] = self._columns.encode(features, self._place)[0]
-            self._serve(self._core.address, self._row.address, PREDICT_ONWARD if onward else PREDICT, 1)
-            return self._prediction()
+            return self._predict(features, PREDICT_ONWARD if onward else PREDICT)
 
     def run(self, features: Any, targets: Any) -> np.ndarray:
         """`step` over many rows, in one compiled loop. All are checked before the first is learned.
@@ -98,42 +103,80 @@ class Predictor(RawModel):
         table = as_table(features)
         with self._lock:
             if self._classifies:
-                classes, labels = self._with_labels(targets, "targets")
+                classes, labels = with_labels(
+                    self._classes, as_sequence(targets, "targets"), self.max_classes, "targets"
+                )
                 codes = np.array(labels, float)
             else:
                 classes, codes = self._classes, as_cells(targets, "targets", as_number)
             for name, column in table.items():
                 if len(column) != len(codes):
                     raise ValueError(f"targets has {len(codes)} rows, but feature {name!r} has {len(column)}")
-            new = list(classes)[len(self._classes) :]
-            firsts = {int(np.argmax(codes == classes[label])) + 1: label for label in new}
+            # The number of classes after each row that brings a new one.
+            counts = {int(np.argmax(codes == code)) + 1: code + 1 for code in range(len(self._classes), len(classes))}
             results = np.zeros((len(codes), len(classes) if self._classifies else 1))
-            for first, stop in self._stretches(table, len(codes), 1024, firsts):
+            for first, stop in self._stretches(table, len(codes), 1024, counts):
                 rows = self._columns.encode_table(table, first, stop)
                 sheet = Sheet(np.float64, features=rows, targets=codes[first:stop], results=results[first:stop])
-                self._serve(self._core.address, sheet.address, LEARN, stop - first)
-                if stop in firsts:
-                    self._classes[firsts[stop]] = len(self._classes)
-                    self._core.open_classes(len(self._classes))
+                if stop in counts:
+                    opened = dict(islice(classes.items(), counts[stop]))
+                    complete(self._learn_and_open, self._serve, sheet, self.t, opened)
+                else:
+                    self._serve(self._core.address, sheet.address, LEARN, stop - first)
         return results if self._classifies else results[:, 0]
 
-    def _with_labels(self, labels: Iterable[Any], what: str, first: int = 0) -> tuple[dict[Hashable, int], list[float]]:
-        """A copy of the classes that holds these too, and each label's index or NaN."""
-        classes, codes = dict(self._classes), []
-        for row, label in enumerate(labels, first):
-            cell = label if type(label) is str else as_cell(label, f"{what} at row {row}")
-            plain = label.item() if isinstance(label, np.generic | np.ndarray) else label
-            codes.append(classes.setdefault(plain, len(classes)) if cell == cell else math.nan)
-            if len(classes) > self.max_classes:
-                raise ValueError(
-                    f"{what} at row {row} is {label!r:.80}, one class more than max_classes={self.max_classes} allows"
-                )
-        return classes, codes
+    def _predict_after(self, state: np.ndarray | None, features: Features) -> tuple[Any, np.ndarray]:
+        """Predict from a recurrent state, or from the model's own if None. Also returns the state after this row."""
+        with self._lock:
+            borrowed = self._core.network.borrowed
+            if state is not None:
+                borrowed[:] = state
+            return self._predict(features, PREDICT_AND_KEEP if state is None else RESUME), borrowed.copy()
 
-    def _prediction(self) -> Any:
+    def _predict(self, features: Features, action: int) -> Any:
+        if self._rollback is not None:
+            self._settle()
+        self._row.features[0] = self._columns.encode(features, self._place)[0]
+        self._serve(self._core.address, self._row.address, action, 1)
+        return self._prediction(self._classes)
+
+    def _advance(self, features: Features) -> None:
+        """A tick with no label, which admits no feature. A row that is no longer valid counts as empty."""
+        with self._lock:
+            self._settle()
+            try:
+                self._row.features[0] = self._columns.encode(features, self._place)[0]
+            except ValueError:
+                self._row.features[0] = math.nan
+            self._row.targets[0] = math.nan
+            self._serve(self._core.address, self._row.address, LEARN, 1)
+
+    def _check_step(self, features: Features, target: Any) -> float:
+        """Refuse what `step` would, and change nothing. Returns the target as a number, a class's index, or NaN."""
+        with self._lock:
+            self._settle()
+            self._columns.encode(features, self._place)
+            return self._encode_target(target)[0]
+
+    def _encode_target(self, target: Any) -> tuple[float, Classes]:
+        if not self._classifies:
+            return as_number(target, "target", self._place), self._classes
+        if isinstance(target, str | int) and target in self._classes:
+            return self._classes[target], self._classes
+        classes, (code,) = with_labels(self._classes, [target], self.max_classes, "target", self.t)
+        return code, classes
+
+    def _learn_and_open(self, serve: Callable[..., int], sheet: Sheet, t: int, classes: Classes) -> None:
+        """Learn a sheet from tick `t`, and then open the class that its last row brings. It is safe to repeat."""
+        if self.t == t:
+            serve(self._core.address, sheet.address, LEARN, len(sheet.targets))
+        self._core.open_classes(len(classes))
+        self._classes = classes
+
+    def _prediction(self, classes: Classes) -> Any:
         results = self._row.results
         if self._classifies:
-            return dict(zip(self._classes, results[0, : len(self._classes)].tolist(), strict=True))
+            return dict(zip(classes, results[0, : len(classes)].tolist(), strict=True))
         return results.item(0)
 
     def _make_row(self) -> None:
@@ -145,9 +188,11 @@ class Predictor(RawModel):
         return entry(serve, self._core, self._row, int, int)
 
     def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("task", "seed", "units", "max_classes", "classes")}
+        settings = {name: getattr(self, name) for name in ("task", "seed", "units", "max_classes")}
+        return {**settings, "classes": [to_json(label) for label in self._classes]}
 
     def _state(self) -> Arrays:
+        self._settle()
         core = self._core
         core.linear.inputs[:] = core.head.inputs[:] = core.network.inputs[:] = 0  # `predict` leaves no mark
         return super()._state()

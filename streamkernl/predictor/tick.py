@@ -5,7 +5,8 @@
     head      a regression on the features, on fixed random bends of them, and on the network's state
 
 For classes the regressions are logistic. They take Newton steps with one curvature for all classes, so a
-class that comes late costs nothing until it does.
+class that comes late costs nothing until it does. For numbers, all three see the target less the `Effects` of
+rare features.
 """
 
 import math
@@ -17,12 +18,14 @@ import numpy as np
 from streamkernl.cells import LSTM
 from streamkernl.engine.blueprint import Blueprint
 from streamkernl.estimators import recurrent
-from streamkernl.estimators.columns import Column
+from streamkernl.estimators.columns import OTHER, Column
+from streamkernl.estimators.gauge import widened
 from streamkernl.estimators.mixture import Mixture, mix, reweigh
 from streamkernl.estimators.recurrent import Recurrent
 from streamkernl.estimators.regression import Regression, absorb, correct, estimate, fit
 from streamkernl.estimators.scaler import Scaler, adapt, in_units, read, scale_of
 from streamkernl.jit import (
+    Added,
     Matrix,
     Record,
     Scratch,
@@ -40,9 +43,11 @@ from streamkernl.jit import (
     zeros,
 )  # fmt: skip
 from streamkernl.network.optimizers import Plastic
+from streamkernl.predictor.effects import Effects, learn_effects, total_effect
 from streamkernl.rules import TracedBPTT
 
-LEARN, PREDICT, PREDICT_ONWARD = range(3)  # what `serve` can do
+# What `serve` can do. The last two leave their state in `network.borrowed`, and RESUME also starts from there.
+LEARN, PREDICT, PREDICT_ONWARD, PREDICT_AND_KEEP, RESUME = range(5)
 HEAD, LINEAR, NETWORK = range(3)
 NETWORK_INPUTS = 48
 BENDS = 32
@@ -56,6 +61,7 @@ INPUT_GAIN = 4.0  # the usual initial weights expect every input to be in use
 class Core(Record):
     t: int
     classifies: Size
+    remembers: Size  # 0 leaves the network out
     outputs: Size  # the classes so far, or 1
     scaler: Scaler
     target: Scaler
@@ -65,6 +71,11 @@ class Core(Record):
     mixture: Mixture
     bends: Matrix  # [input and then 1, bend]: they fit a curve in hundreds of rows, where the network takes thousands
     guesses: Scratch[Matrix]  # [output, expert]
+    remainder: Scratch[Vector]  # the row that `target` reads
+    effects: Added[Effects]
+    outstanding: Added[int]  # rows that were predicted onward and are not yet learned
+    is_ahead: Added[int]  # whether `network.front` is past the last row that was learned
+    front_row: Added[Vector]  # the cells of the row that was last predicted onward
 
     def __init__(self, classes: int, units: int, seed: int) -> None:
         """`classes` is the most that may come, or 0 for regression."""
@@ -74,6 +85,7 @@ class Core(Record):
         super().__init__(
             np.float64,
             classifies=classes > 0,
+            remembers=True,
             outputs=classes == 0,
             scaler=Scaler(),
             target=Scaler(),
@@ -83,6 +95,9 @@ class Core(Record):
             mixture=Mixture(1, 3),
             bends=zeros(np.float64, NETWORK_INPUTS + 1, BENDS),
             guesses=zeros(np.float64, outputs, 3),
+            remainder=zeros(np.float64, 1),
+            effects=Effects(),
+            front_row=zeros(np.float64, 0),
         )
         self.target.widen([0], [False])
         self.bends[:] = 2 * np.random.default_rng([seed, 1]).standard_normal(self.bends.shape)
@@ -98,6 +113,15 @@ class Core(Record):
     def widen(self, columns: Sequence[Column]) -> None:
         for regression in (self.linear, self.head):
             regression.add_inputs([PRIOR] * len(columns))
+        before, width = len(self.front_row), len(self.scaler.source)
+        self.effects.widen(width)
+        self.front_row = widened(self.front_row, width)
+        self.front_row[before:] = math.nan
+
+    def upgrade(self) -> None:
+        """Format 1 did not count the outstanding rows. Two are enough to go on, with a label for each question."""
+        if self.network.front.any():
+            self.is_ahead, self.outstanding = 1, 2
 
 
 class Sheet(Record):
@@ -109,14 +133,46 @@ class Sheet(Record):
 
 
 @kernel
-def guess(core: Core, row: Any, onward: Any) -> None:
+def _run_network(core: Core, action: int) -> None:
+    network = core.network
+    state = network.front if action == PREDICT_ONWARD else network.borrowed
+    if action == RESUME or (action == PREDICT_ONWARD and core.is_ahead):
+        recurrent.predict_from(network, state)
+    else:
+        recurrent.predict(network)
+    if action >= PREDICT_ONWARD:
+        recurrent.keep_state(network, state)
+
+
+@kernel
+def _note_question(core: Core, row: Any) -> None:
+    core.outstanding += 1
+    core.is_ahead = 1
+    for cell in range(len(row)):
+        core.front_row[cell] = math.nan if row[cell] == OTHER else row[cell]  # a new category has no code yet
+
+
+@kernel
+def _note_label(core: Core, row: Any) -> None:
+    """The labels have caught up at the last row that was asked about, or once they outnumber the questions.
+
+    The count alone would mislead where some labels were already late before the first onward question.
+    """
+    differs = False
+    if core.outstanding == 1:
+        for cell in range(len(row)):
+            differs = differs or abs(row[cell] - core.front_row[cell]) > 0
+    core.is_ahead = 1 if core.outstanding > 1 or differs else 0
+    core.outstanding = max(core.outstanding - 1, 0)
+
+
+@kernel
+def guess(core: Core, row: Any, action: int) -> None:
     network, scaler, guesses = core.network, core.scaler, core.guesses
     read(scaler, row)
     recurrent.show_features(network, 0, scaler)
-    if onward:
-        recurrent.predict_onward(network)
-    else:
-        recurrent.predict(network)
+    if core.remembers:
+        _run_network(core, action)
     linear, head, state = core.linear.inputs[0], core.head.inputs[0], recurrent.hidden(network)
     used, seen = min(len(scaler.level), NETWORK_INPUTS), 0.0
     for column in range(len(scaler.level)):
@@ -135,7 +191,7 @@ def guess(core: Core, row: Any, onward: Any) -> None:
     for output in range(core.outputs):
         guesses[output, HEAD] = estimate(core.head, output, 0)
         guesses[output, LINEAR] = estimate(core.linear, output, 0)
-        guesses[output, NETWORK] = recurrent.outputs(network)[output]
+        guesses[output, NETWORK] = recurrent.outputs(network)[output] if core.remembers else 0.0
     if core.classifies:
         for expert in range(guesses.shape[1]):
             _to_chances(guesses[: core.outputs], expert, expert != NETWORK)
@@ -156,11 +212,12 @@ def _to_chances(guesses: Any, expert: int, are_logits: Any) -> None:
 
 
 @kernel
-def learn_number(core: Core, targets: Any) -> Any:
-    """Returns the target as the network should see it."""
+def learn_number(core: Core, remainder: Any) -> Any:
+    """Learn the target less the effects, and return it as the network should see it."""
     scale = scale_of(core.target, 0)
-    target = in_units(targets[0] - core.target.center[0], scale)
-    adapt(core.target, targets)
+    target = in_units(remainder - core.target.center[0], scale)
+    core.remainder[0] = remainder
+    adapt(core.target, core.remainder)
     if scale == 0:
         return math.nan
     mixed = mix(core.mixture, 0, core.guesses[0])
@@ -192,22 +249,30 @@ def serve(core: Core, sheet: Sheet, action: int, ticks: int) -> int:
     """Predict so many rows, and learn each after it is predicted if the action is LEARN."""
     mode = flush_denormals()
     for tick in range(ticks):
-        guess(core, sheet.features[tick], action == PREDICT_ONWARD)
+        row = sheet.features[tick]
+        guess(core, row, action)
+        effect = 0.0 if core.classifies else total_effect(core.effects, core.scaler, row)
         for output in range(core.outputs):
             mixed = mix(core.mixture, 0, core.guesses[output])
             if not core.classifies:
-                mixed = core.target.center[0] + scale_of(core.target, 0) * mixed
+                mixed = core.target.center[0] + scale_of(core.target, 0) * mixed + effect
             sheet.results[tick, output] = mixed
+        if action == PREDICT_ONWARD:
+            _note_question(core, row)
         if action == LEARN:
             target = sheet.targets[tick]
             if target == target and not core.classifies:
-                target = learn_number(core, sheet.targets[tick:])
+                residual = target - sheet.results[tick, 0]
+                learn_effects(core.effects, core.scaler, row, residual, scale_of(core.target, 0))
+                target = learn_number(core, target - effect)
             elif target == target and target < core.outputs:
                 learn_class(core, int(target))
             elif core.classifies:
                 target = math.nan  # a class is opened after its first row
-            recurrent.learn(core.network, target)
-            adapt(core.scaler, sheet.features[tick])
+            if core.remembers:
+                recurrent.learn(core.network, target)
+            adapt(core.scaler, row)
+            _note_label(core, row)
             core.t += 1
     restore_denormals(mode)
     return 0
