@@ -1,6 +1,6 @@
 """The River adapters beside River's own models, on the data sets that River bundles.
 
-    python perf/river_models.py quality|forecasts|speed
+    python perf/river_models.py quality|memory|forecasts|speed
 
 River's regressors and classifiers run behind a `StandardScaler`. Ours get the raw features.
 """
@@ -13,7 +13,21 @@ from typing import Any
 
 import numpy as np
 from ours import print_heading, print_row
-from river import datasets, evaluate, forest, linear_model, metrics, neighbors, optim, preprocessing, time_series, tree
+from river import (
+    conf,
+    datasets,
+    ensemble,
+    evaluate,
+    forest,
+    linear_model,
+    metrics,
+    neighbors,
+    optim,
+    preprocessing,
+    stream,
+    time_series,
+    tree,
+)
 
 from streamkernl.river import Classifier, Forecaster, Regressor
 
@@ -90,6 +104,34 @@ def quality() -> None:
             show_best(name + (f", `delay={delay}`" if delay else ""), errors, form)
 
 
+def memory_error(model: Any, delay: int | None, seed: int) -> float:
+    x, errors = np.random.default_rng(seed).normal(size=5000).tolist(), []
+    for t, row, y in stream.simulate_qa([({"x": x[t]}, x[t - 2]) for t in range(len(x))], None, delay):
+        if y is None:
+            errors.append(abs(model.predict_one(row) - x[t - 2]))
+        else:
+            model.learn_one(row, y)
+    return float(np.mean(errors[-1000:]))
+
+
+def memory() -> None:
+    print_heading("Over ten seeds", "Median", "Worst")
+    cases: list[tuple[str, Callable[[Any], Any], int | None]] = [
+        ("No delay", lambda model: model, None),
+        ("`delay=1100`", lambda model: model, 1100),
+        (
+            "`EWARegressor`, `delay=10`",
+            lambda model: ensemble.EWARegressor([model, linear_model.LinearRegression()]),
+            10,
+        ),
+        ("`RegressionJackknife`, `delay=10`", conf.RegressionJackknife, 10),
+        ("`BaggingRegressor` of 3", lambda model: ensemble.BaggingRegressor(model, 3, model.seed), None),
+    ]
+    for name, wrap, delay in cases:
+        errors = [memory_error(wrap(Regressor(seed=seed)), delay, seed) for seed in range(10)]
+        print_row(name, f"{np.median(errors):.3f}", f"{max(errors):.3f}")
+
+
 def forecasts() -> None:
     print_heading("Mean absolute error", "StreamKeRNL", "`HoltWinters`", "`SNARIMAX`")
     for name, season in (("WaterFlow", 24), ("AirlinePassengers", 12)):
@@ -114,5 +156,5 @@ def speed() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["quality", "forecasts", "speed"])
-    {"quality": quality, "forecasts": forecasts, "speed": speed}[parser.parse_args().table]()
+    parser.add_argument("table", choices=["quality", "memory", "forecasts", "speed"])
+    {"quality": quality, "memory": memory, "forecasts": forecasts, "speed": speed}[parser.parse_args().table]()

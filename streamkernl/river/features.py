@@ -9,10 +9,10 @@ _PLAIN = frozenset({float, int, str, bool})
 
 def as_features(x: Mapping[Any, Any] | None) -> Mapping[str, Any]:
     """A date or a time becomes the categories of its calendar."""
-    if x and set(map(type, x)) == {str} and _PLAIN.issuperset(map(type, x.values())):
+    if isinstance(x, dict) and set(map(type, x)) == {str} and _PLAIN.issuperset(map(type, x.values())):
         return x
     features = {}
-    for key, value in (x or {}).items():
+    for key, value in () if x is None else x.items():
         name = key if type(key) is str else f"<{key!r}>"  # so that 1 and "1" stay apart
         if type(value) in _PLAIN or not isinstance(value, datetime.date | datetime.time):
             features[name] = value

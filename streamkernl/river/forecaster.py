@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from river.time_series import base
 
+from streamkernl.atomic import complete
 from streamkernl.forecast import forecaster
 from streamkernl.river.features import as_features
+from streamkernl.river.fixed import FixedSettings
 
 
-class Forecaster(base.Forecaster):
+class Forecaster(FixedSettings, base.Forecaster):
     """Forecasts raw values. It learns each step up to `horizon`, and goes further by building on its own forecasts.
 
     As in River, `x` belongs to the same tick as `y`, and `xs` to the ticks to come.
@@ -31,17 +33,27 @@ class Forecaster(base.Forecaster):
 
     def learn_one(self, y: float, x: dict[Any, Any] | None = None) -> None:
         features = as_features(x) or None
-        self.forecaster.update(y, features)
-        if features and self._informed is None:
-            self._informed = forecaster.Forecaster(self.horizon, seed=self.seed, known=True)
-        if self._informed is not None:
-            self._informed.update(y, features)
+        informed = self._informed
+        if features and informed is None:
+            informed = forecaster.Forecaster(self.horizon, seed=self.seed, known=True)
+        if informed is None:
+            self.forecaster.update(y)
+        else:
+            self.forecaster._compile()
+            complete(self._update_both, informed, (self.forecaster.t, informed.t), y, features)
+
+    def _update_both(self, informed: forecaster.Forecaster, ticks: tuple[int, int], y: float, features: Any) -> None:
+        """It is safe to repeat, since each model's count of ticks shows whether it has had this row."""
+        for model, t in zip((self.forecaster, informed), ticks, strict=True):
+            if model.t == t:
+                model.update(y, features)
+        self._informed = informed
 
     def forecast(self, horizon: int, xs: Sequence[dict[Any, Any] | None] | None = None) -> list[float]:
         if horizon < 0 or (xs is not None and len(xs) != horizon):
             raise ValueError(f"horizon must be at least 0, and xs must have a row for each of its {horizon} steps")
         model, ahead = self.forecaster, []
-        if xs is not None and any(xs) and self._informed is not None:
+        if xs is not None and self._informed is not None and any(x is not None and len(x) for x in xs):
             model, ahead = self._informed, [as_features(x) for x in xs]
         points = model.predict(ahead[: self.horizon]).point.tolist()
         model = copy.deepcopy(model) if horizon > self.horizon else model

@@ -6,24 +6,32 @@ from river import base
 
 from streamkernl.predictor.predictor import Predictor
 from streamkernl.river.features import as_features
-from streamkernl.river.lag import LagWatch
+from streamkernl.river.fixed import FixedSettings
+from streamkernl.river.sequence import Sequencer
 
 
-class _Supervised:
+class _Supervised(FixedSettings):
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
-        self._watch = LagWatch()
+
+    @property
+    def predictor(self) -> Predictor:
+        return self._sequencer.predictor
+
+    @predictor.setter
+    def predictor(self, predictor: Predictor) -> None:
+        self._sequencer = Sequencer(predictor)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            if name != "_watch":  # the first release pickled this and `predictor`, in place of `_sequencer`
+                setattr(self, name, value)
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        features = as_features(x)
-        self.predictor.step(features, y)
-        self._watch.label(features)
+        self._sequencer.learn(as_features(x), y)
 
     def _predict(self, x: dict[Any, Any]) -> Any:
-        features = as_features(x)
-        prediction = self.predictor.predict(features, onward=self._watch.is_lagging)
-        self._watch.ask(features)
-        return prediction
+        return self._sequencer.ask(as_features(x))
 
 
 class Regressor(_Supervised, base.Regressor):

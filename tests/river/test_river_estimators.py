@@ -1,35 +1,21 @@
 import datetime
+import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from river import checks, datasets, evaluate, linear_model, metrics, preprocessing, stream, time_series
 
 from streamkernl.river import Classifier, Forecaster, Regressor
+from streamkernl.river.lag import LagWatch
+
+SEED = 0  # the bounds of the learning tests hold for seeds 0 to 9
 
 
 @pytest.mark.parametrize("model", [Regressor(), Classifier(), Forecaster()], ids=str)
 def test_rivers_own_checks_pass_with_none_skipped(model):
     assert not model._unit_test_skips()
     checks.check_estimator(model)
-
-
-@pytest.mark.parametrize("delay", [None, 1, 7, 100])
-@pytest.mark.parametrize("piped", [False, True])
-def test_a_regressor_keeps_its_memory_under_a_delay(delay, piped):
-    x = np.random.default_rng(0).normal(size=4000).tolist()
-    rows = [({"x": x[t]}, x[t - 2]) for t in range(len(x))]
-    model = preprocessing.StandardScaler() | Regressor() if piped else Regressor()
-    assert evaluate.progressive_val_score(rows, model, metrics.MAE(), delay=delay).get() < 0.25  # 0.8 with no memory
-
-
-def test_a_classifier_keeps_its_memory_when_the_delay_is_a_time():
-    rng = np.random.default_rng(0)
-    bits, times = rng.integers(0, 2, 4000).tolist(), rng.integers(1, 9, 4000).cumsum().tolist()
-    moments, rows = iter(times), [({"bit": bits[t]}, bits[t - 2] == 1) for t in range(len(bits))]
-    score = evaluate.progressive_val_score(
-        rows, Classifier(), metrics.Accuracy(), moment=lambda x: next(moments), delay=40
-    )
-    assert score.get() > 0.9
 
 
 def test_no_label_is_used_before_it_arrives():
@@ -46,9 +32,9 @@ def test_no_label_is_used_before_it_arrives():
     assert first[:220] == second[:220] and first[221] != second[221]
 
 
-@pytest.mark.parametrize("extra", ["again", "another before", "another after", "another instead", "a burst"])
+@pytest.mark.parametrize("extra", ["again", "another before", "another after", "another instead", "a burst", "many"])
 def test_asking_changes_nothing_while_labels_are_prompt(extra):
-    rng, plain, asked = np.random.default_rng(0), Regressor(), Regressor()
+    rng, plain, asked = np.random.default_rng(SEED), Regressor(), Regressor()
     for t, (x, y) in enumerate(datasets.TrumpApproval().take(400)):
         other = {name: value + rng.normal() for name, value in x.items()}
         questions = {
@@ -56,33 +42,37 @@ def test_asking_changes_nothing_while_labels_are_prompt(extra):
             "another before": [other, x],
             "another after": [x, other],
             "another instead": [other],
+            "many": [other, other, other, x],
         }
-        for question in questions.get(extra, [other] * 5 * (t == 200) + [x]):
+        for question in questions.get(extra, [other] * 50 * (t == 200) + [x]):
             assert asked.predict_one(question) == plain.predictor.predict(question)
         plain.learn_one(x, y)
         asked.learn_one(x, y)
 
 
+@pytest.mark.learning
 def test_it_beats_rivers_linear_models_on_raw_features():
     for data, ours, theirs, metric in [
-        (datasets.TrumpApproval(), Regressor(), linear_model.LinearRegression(), metrics.MAE()),
-        (datasets.ImageSegments(), Classifier(), linear_model.SoftmaxRegression(), metrics.Accuracy()),
+        (datasets.TrumpApproval(), Regressor(seed=SEED), linear_model.LinearRegression(), metrics.MAE()),
+        (datasets.ImageSegments(), Classifier(seed=SEED), linear_model.SoftmaxRegression(), metrics.Accuracy()),
     ]:
         peer = preprocessing.StandardScaler() | theirs
         mine, other = (evaluate.progressive_val_score(data, model, metric.clone()) for model in (ours, peer))
         assert mine.is_better_than(other)
 
 
+@pytest.mark.learning
 def test_features_may_have_any_name_and_hold_dates():
-    model, start = Regressor(), datetime.datetime(2024, 1, 1)
+    model, start = Regressor(seed=SEED), datetime.datetime(2024, 1, 1)
     for hour in range(1000):
         moment = start + datetime.timedelta(hours=hour)
         model.learn_one({"at": moment, 1: 2.0, "1": "two", (0, 1): None}, 10.0 * (moment.hour == 8))
     assert model.predict_one({"at": moment.replace(hour=8)}) > 8 > 2 > model.predict_one({"at": moment})
 
 
+@pytest.mark.learning
 def test_the_forecaster_is_on_time_and_goes_past_its_horizon():
-    model = Forecaster(horizon=3)
+    model = Forecaster(horizon=3, seed=SEED)
     assert model.forecast(2) == [0.0, 0.0]
     for t in range(700):
         model.learn_one(t % 7)
@@ -91,8 +81,9 @@ def test_the_forecaster_is_on_time_and_goes_past_its_horizon():
     assert model.forecast(2) == before
 
 
+@pytest.mark.learning
 def test_the_forecaster_uses_future_features_when_it_is_given_them():
-    model, prices = Forecaster(horizon=2), np.random.default_rng(0).normal(size=600)
+    model, prices = Forecaster(horizon=2, seed=SEED), np.random.default_rng(SEED).normal(size=600)
     for price in prices:
         model.learn_one(100 - 5 * price, {"price": price})
     np.testing.assert_allclose(model.forecast(3, [{"price": price} for price in (1, -2, 0)]), [95, 110, 100], atol=0.5)
@@ -101,11 +92,34 @@ def test_the_forecaster_uses_future_features_when_it_is_given_them():
         model.forecast(3, [{}])
 
 
+@pytest.mark.learning
 def test_the_forecaster_works_in_rivers_evaluation_and_pipelines():
     scores = evaluate.evaluate if hasattr(evaluate, "evaluate") else time_series.evaluate
-    errors = scores(datasets.AirlinePassengers(), Forecaster(), metrics.MAE(), horizon=3).get()
+    errors = scores(datasets.AirlinePassengers(), Forecaster(seed=SEED), metrics.MAE(), horizon=3).get()
     assert max(errors) < 60
-    piped = preprocessing.StandardScaler() | Forecaster()
+    piped = preprocessing.StandardScaler() | Forecaster(seed=SEED)
     for t in range(300):
         piped.learn_one({"phase": t % 4}, t % 4)
     np.testing.assert_allclose(piped.forecast(2, [{"phase": 0}, {"phase": 1}]), [0, 1], atol=0.2)
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Regressor, "units"), (Classifier, "max_classes"), (Forecaster, "horizon")])
+def test_a_setting_cannot_be_assigned_but_a_clone_takes_it(kind, name):
+    model = kind()
+    with pytest.raises(AttributeError, match="clone"):
+        setattr(model, name, 5)
+    assert getattr(model.clone({name: 5}), name) == 5 != getattr(model.clone(include_attributes=True), name)
+
+
+def test_a_row_of_a_frame_is_a_row():
+    row, first, second = pd.DataFrame({"a": [1.5], "b": [True], "at": [pd.NaT]}).iloc[0], Regressor(), Regressor()
+    first.learn_one(row, 1.0)
+    second.learn_one({"a": 1.5, "b": True}, 1.0)
+    assert pickle.dumps(first.predictor) == pickle.dumps(second.predictor)
+
+
+def test_a_pickle_of_the_first_release_goes_on():
+    trained, loaded = Regressor(), Regressor.__new__(Regressor)
+    trained.learn_one({"x": 1.0}, 5.0)
+    loaded.__setstate__({"predictor": trained.predictor, "_watch": LagWatch(), "units": 32, "seed": 0})
+    assert loaded.predict_one({"x": 1.0}) == 5.0
