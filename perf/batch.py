@@ -19,7 +19,9 @@ CASES = (  # network, episodes, ticks
 
 def race(shape, episodes, ticks):
     x, y = (rows.reshape(episodes, ticks, -1) for rows in peers.rows(shape, episodes * ticks))
-    feeds = {"torch": peers.torch_batch(shape), **{f"jax {k}": peers.jax_batch(shape, k) for k in (1, 4)}}
+    rivals = {"torch": peers.torch_batch(shape), "jax": peers.jax_batch_in_scan(shape)}
+    rivals |= {f"jax, unrolled {unroll}": peers.jax_batch(shape, unroll) for unroll in (1, 4)}
+    feeds = dict(rivals)
     for name, rule in {"kernl": sk.KeRNL(), "bptt": sk.TBPTT(ticks)}.items():
         learner = ours.learner(shape, rule)
         feeds[name] = lambda x, y, learner=learner: learner.learn_batch(x, y).losses
@@ -27,9 +29,7 @@ def race(shape, episodes, ticks):
     for name, feed in feeds.items():  # one after another, since a library's idle threads spin on for a while
         time.sleep(0.2)
         t[name] = 1e3 * peers.seconds({name: feed}, x, y[:, -1].copy(), 15)[name]
-    return f"{shape}, {episodes} x {ticks}", *(
-        (t[name], min(t["torch"], t["jax 1"], t["jax 4"])) for name in ("kernl", "bptt")
-    )
+    return f"{shape}, {episodes} x {ticks}", *((t[name], min(map(t.get, rivals))) for name in ("kernl", "bptt"))
 
 
 if __name__ == "__main__":

@@ -353,7 +353,7 @@ def torch_batch(shape: Shape) -> Feed:
 
 
 def jax_batch(shape: Shape, unroll: int) -> Feed:
-    """The same as `torch_batch`, compiled whole."""
+    """The same as `torch_batch`, compiled whole, with the weights' gradient outside the scan."""
     import jax
 
     carry, update = _bptt(shape, unroll)
@@ -362,6 +362,33 @@ def jax_batch(shape: Shape, unroll: int) -> Feed:
     def feed(x: np.ndarray, y: np.ndarray) -> Any:
         nonlocal carry
         carry, _, losses = step(carry, x, y)
+        return losses
+
+    return feed
+
+
+def jax_batch_in_scan(shape: Shape) -> Feed:
+    """The same with all products inside the scan, which keeps less in memory and is faster for some LSTMs."""
+    import jax
+    import jax.numpy as jnp
+
+    def mean_loss(p: Tree, x: Any, y: Any) -> tuple[Any, Any]:
+        advance = jax.vmap(lambda state, x: _cell(jnp, shape, p["w"], state, x)[0])
+        start = jnp.zeros((len(x), _state_size(shape)), np.float32)
+        state, _ = jax.lax.scan(lambda state, x: (advance(state, x), None), start, x.swapaxes(0, 1))
+        losses = jnp.mean((state[:, : shape.hidden] @ p["v"].T + p["b"] - y) ** 2, axis=1)
+        return losses.mean(), losses
+
+    @jax.jit
+    def step(p: Tree, moments: Tree, t: Any, x: Any, y: Any) -> tuple[Any, Any]:
+        grads, losses = jax.grad(mean_loss, has_aux=True)(p, x, y)
+        return (*_descend(jnp, p, grads, moments, t + 1), t + 1), losses
+
+    carry = _weights(shape), _optimizer_start(shape, _weights(shape)), np.float32(0)
+
+    def feed(x: np.ndarray, y: np.ndarray) -> Any:
+        nonlocal carry
+        carry, losses = step(*carry, x, y)
         return losses
 
     return feed

@@ -17,6 +17,7 @@ def parser(description: str | None, figure: str, seeds: int = 3) -> argparse.Arg
     made = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     made.add_argument("--quick", action="store_true", help="a few seconds' worth, to see that it runs")
     made.add_argument("--seeds", type=count, default=seeds, help="runs of each method")
+    made.add_argument("--first-seed", type=int, default=0, help="the defaults were chosen on seeds below 10")
     made.add_argument("--figure", type=Path, default=figure, help="where to draw")
     made.add_argument("--keep", type=Path, metavar="FOLDER", help="keep finished runs here, and do not repeat them")
     return made
@@ -41,7 +42,7 @@ def count(text: str) -> int:
 def over_seeds(options: argparse.Namespace, train: Callable[..., Run], *arguments: Any) -> list[Run]:
     """`train(*arguments, seed)` for each seed."""
     runs = []
-    for seed in range(options.seeds):
+    for seed in range(options.first_seed, options.first_seed + options.seeds):
         name = "-".join(map(str, [train.__name__, *arguments, seed]))
         path = options.keep and options.keep / f"{name}.json"
         if path and path.exists():

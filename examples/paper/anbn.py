@@ -35,7 +35,7 @@ def anbn(method: str, chosen: str, ticks: int, seed: int) -> study.Run:
 
 
 def main() -> None:
-    parser = study.parser(__doc__, "anbn.png", seeds=20)
+    parser = study.parser(__doc__, "anbn.png", seeds=5)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="those to run")
     parser.add_argument("--ticks", type=study.count, default=1_000_000, help="in each run")
     options = study.parse(parser, methods=["kernl", "tbptt-16"], ticks=30_000)
