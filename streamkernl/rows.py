@@ -1,5 +1,6 @@
 """From what a caller gives to the arrays that compiled code takes, with an error that says what is wrong."""
 
+import math
 import numbers
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -11,18 +12,29 @@ from streamkernl.engine.intake import Feed, Intake, find_bad_row
 from streamkernl.jit import entry
 
 
+def is_missing(value: Any) -> bool:
+    """Whether it is one of the markers that Python, NumPy and pandas have for a missing value, other than NaN."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(value))
+    return value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType")
+
+
 def as_numbers(given: Any, name: str) -> np.ndarray:
-    """An array of a real dtype, with NaN for None and for masked items."""
+    """An array of a real dtype, with NaN for missing and masked items."""
     if isinstance(given, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(given), np.nan, as_numbers(given.data, name))
     if isinstance(given, list | tuple) and any(isinstance(part, np.ma.MaskedArray) for part in given):
         given = [as_numbers(part, name) for part in given]  # or NumPy would drop the masks
     if isinstance(given, Iterator):
         raise ValueError(f"{name} must be an array or a list; for an iterator, use `stream`")
+    if hasattr(given, "detach"):  # a PyTorch tensor gives up its numbers only without its gradient
+        given = given.detach().cpu()
     try:
         array = np.asarray(given)
-        if array.dtype == object and all(item is None or isinstance(item, numbers.Number) for item in array.flat):
-            array = array.astype(float)
+        if array.dtype == object:
+            items = [math.nan if is_missing(item) else item for item in array.flat]
+            if all(isinstance(item, numbers.Number | np.bool_) for item in items):
+                array = np.array(items, float).reshape(array.shape)
     except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"{name} is not an array of real numbers: {error}") from None
     if array.dtype.kind not in "biuf":

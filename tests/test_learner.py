@@ -60,6 +60,23 @@ def test_tables_of_any_layout():
         assert_array_equal(make().run(inputs, targets).predictions, expected)
 
 
+def test_a_row_of_a_frame_may_mix_bools_numbers_and_missing_targets():
+    frame = pd.DataFrame({"on": [True, False], "count": [0, 1], "level": [2.0, 3], "y": pd.array([None, 1], "Float64")})
+    X, Y = np.array([[1, 0, 2], [0, 1, 3]]), [np.nan, 1]
+    expected, stepped = make(3, 1).run(X, Y).losses, make(3, 1)
+    assert_array_equal([stepped.step(frame.iloc[t, :3], frame.y[t]).loss for t in range(2)], expected)
+    assert_array_equal(make(3, 1).run(frame.iloc[:, :3], frame.y).losses, expected)
+    assert_array_equal(make(3, 1).run(X, [pd.NA, 1]).losses, expected)
+    assert np.isnan(make().step(X[0], pd.NA).loss)
+
+
+def test_weights_may_be_pytorch_parameters():
+    torch = pytest.importorskip("torch")
+    learner, linear = make(), torch.nn.Linear(5, 2)
+    learner.set_weights({"readout.weight": linear.weight, "readout.bias": linear.bias})
+    assert_array_equal(learner.weights["readout.weight"], linear.weight.detach())
+
+
 def test_single_numbers_need_no_axis():
     series = np.linspace(0, 1, 20)
     ticks = list(make(1, 1).stream(zip(series, series, strict=True)))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamkernl.limits import LARGEST_VALUE, MOST_CATEGORIES, MOST_CATEGORIES_IN_ALL, MOST_FEATURES
+from streamkernl.rows import is_missing
 
 Column = tuple[str, str | None]  # a feature's name, and its category if it has one
 Features = Mapping[str, Any]
@@ -21,9 +22,7 @@ def as_cell(value: Any, what: str) -> float | str:
     """A number, a category, or NaN for any of the usual ways to say that a value is missing."""
     if isinstance(value, str):
         return str(value)
-    if value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType"):
-        return math.nan
-    if isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value):
+    if is_missing(value):
         return math.nan
     if isinstance(value, np.ndarray) and value.size == 1:
         return as_cell(value.flat[0], what)
