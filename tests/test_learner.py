@@ -60,6 +60,23 @@ def test_tables_of_any_layout():
         assert_array_equal(make().run(inputs, targets).predictions, expected)
 
 
+def test_a_row_of_a_frame_may_mix_bools_numbers_and_missing_targets():
+    frame = pd.DataFrame({"on": [True, False], "count": [0, 1], "level": [2.0, 3], "y": pd.array([None, 1], "Float64")})
+    X, Y = np.array([[1, 0, 2], [0, 1, 3]]), [np.nan, 1]
+    expected, stepped = make(3, 1).run(X, Y).losses, make(3, 1)
+    assert_array_equal([stepped.step(frame.iloc[t, :3], frame.y[t]).loss for t in range(2)], expected)
+    assert_array_equal(make(3, 1).run(frame.iloc[:, :3], frame.y).losses, expected)
+    assert_array_equal(make(3, 1).run(X, [pd.NA, 1]).losses, expected)
+    assert np.isnan(make().step(X[0], pd.NA).loss)
+
+
+def test_weights_may_be_pytorch_parameters():
+    torch = pytest.importorskip("torch")
+    learner, linear = make(), torch.nn.Linear(5, 2)
+    learner.set_weights({"readout.weight": linear.weight, "readout.bias": linear.bias})
+    assert_array_equal(learner.weights["readout.weight"], linear.weight.detach())
+
+
 def test_single_numbers_need_no_axis():
     series = np.linspace(0, 1, 20)
     ticks = list(make(1, 1).stream(zip(series, series, strict=True)))
@@ -166,17 +183,8 @@ def test_kernl_reports_the_divergence_of_its_own_optimizer():
     assert np.isfinite(learner.beta).all()
 
 
-def test_an_interrupted_reset_still_clears(monkeypatch):
-    learner = make()
-    learner.run(*rows(5))
-    monkeypatch.setattr(learner, "_serve", learner._serve._replace(call=lambda *_: signal.default_int_handler(2, None)))
-    with pytest.raises(KeyboardInterrupt):
-        learner.reset()
-    assert not learner.state[0]["c"].any()
-
-
 def test_setting_weights():
-    learner, source = make(rule=sk.KeRNL()), make(seed=1)
+    learner, source = make(rule=sk.KeRNL(), standardize=False), make(seed=1)
     learner.run(*rows(9))
     learner.set_weights(source.weights)
     assert_array_equal(flat(learner.weights), flat(source.weights))

@@ -25,7 +25,9 @@ OPTIMIZERS = {"paper": sk.Adam(1e-3, decay=0.03), "default": None}
 def anbn(method: str, chosen: str, ticks: int, seed: int) -> study.Run:
     """The score is the mean over the last tenth."""
     task, rule, optimizer = sk.tasks.AnBn(seed=seed), METHODS[method][0], OPTIMIZERS[chosen]
-    learner = sk.OnlineLearner(sk.LSTM(64), **task.settings, rule=rule, optimizer=optimizer, seed=seed)
+    learner = sk.OnlineLearner(
+        sk.LSTM(64), **task.settings, rule=rule, optimizer=optimizer, seed=seed, standardize=False
+    )
     chunks = task.chunks(10_000, ticks)
     progress = tqdm(chunks, f"{method}, seed {seed}", -(-ticks // 10_000), leave=False, disable=None)
     bits = np.concatenate([learner.run(X, Y).losses for X, Y in progress], dtype=float) / math.log(2)
