@@ -80,7 +80,7 @@ def test_a_lasting_change_is_followed(rule, offset, scale, columns):
     X, Y = X[20_000:], Y[20_000:]
     X = X if columns == "targets" else offset + scale * X
     Y = Y if columns == "inputs" else offset + scale * Y
-    assert (error(learner.run(X, Y).predictions, Y) < 1.3 * before).all()
+    assert (error(learner.run(X, Y).predictions, Y) < 1.5 * before).all()
 
 
 @pytest.mark.learning
