@@ -17,7 +17,7 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 
 gpu-check: $(VENV)/has-test $(VENV)/has-cuda
 	$(BIN)/python -m pip install --quiet 'jax[cuda12]'
-	$(BIN)/pytest -q tests/cuda/checks.py
+	$(BIN)/pytest -q tests/parallel/cuda/checks.py
 	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python perf/fleet.py --cuda
 
 clean:

@@ -1,16 +1,16 @@
 from . import cluster, continual, plots, river, tasks
 from .cells import GRU, LSTM, RNN, Cell, Gate
 from .checkpoint import load
-from .fleet import Fleet
-from .forecast.forecaster import Forecaster
-from .forecast.keyed import KeyedForecaster
-from .gradients import gradient, gradient_cosine
-from .late import LateLabels
-from .learner import DivergenceError, OnlineLearner, Result, Tick
-from .network.optimizers import SGD, Adam, Plastic, RMSprop
-from .predictor.predictor import Predictor
+from .learner.gradients import gradient, gradient_cosine
+from .learner.late import LateLabels
+from .learner.online import DivergenceError, OnlineLearner, Result, Tick
+from .models.forecast.forecaster import Forecaster
+from .models.forecast.keyed import KeyedForecaster
+from .models.predictor.predictor import Predictor
+from .models.text import TextModel
+from .optimizers.settings import SGD, Adam, Plastic, RMSprop
+from .parallel.fleet import Fleet
 from .rules import RFLO, RTRL, TBPTT, UORO, EProp, KeRNL, TracedBPTT
-from .text import TextModel
 
 __version__: str
 __all__ = [

@@ -20,10 +20,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from streamkernl.checkpoint import PathLike, load
-from streamkernl.estimators.columns import as_cells, as_number, as_table
-from streamkernl.executors import Jobs, report_failures
-from streamkernl.forecast.forecaster import Forecaster
-from streamkernl.forecast.results import Forecast
+from streamkernl.models.blocks.columns import as_cells, as_number, as_table
+from streamkernl.models.forecast.forecaster import Forecaster
+from streamkernl.models.forecast.results import Forecast
+from streamkernl.parallel.executors import Jobs, report_failures
 from streamkernl.settings import check_whole
 
 REMEMBERED_VALUES = 32

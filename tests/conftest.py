@@ -42,14 +42,14 @@ def pytest_generate_tests(metafunc):
 def other_seed(request, monkeypatch):
     """Another processor rounds differently, which acts like another seed. `--seeds` checks the margins for that."""
     if shift := getattr(request, "param", 0):
-        from streamkernl.engine.machine import Machine
+        from streamkernl.engine.state import LearnerState
 
-        initialise = Machine.initialise
+        initialise = LearnerState.initialise
 
-        def shifted(machine):
-            blueprint = machine.blueprint
-            machine.blueprint = dataclasses.replace(blueprint, seed=blueprint.seed + 1000 * shift)
-            initialise(machine).blueprint = blueprint
-            return machine
+        def shifted(state):
+            config = state.config
+            state.config = dataclasses.replace(config, seed=config.seed + 1000 * shift)
+            initialise(state).config = config
+            return state
 
-        monkeypatch.setattr(Machine, "initialise", shifted)
+        monkeypatch.setattr(LearnerState, "initialise", shifted)

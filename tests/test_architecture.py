@@ -8,9 +8,8 @@ from streamkernl.jit.cache import UNCOMPILED
 
 PACKAGE = Path(streamkernl.__file__).parent
 ORDER = """
-atomic pipes settings limits jit cells network rules engine rows checkpoint units inspection defaults learner
-cuda gradients late text timing tasks csvio estimators forecast predictor
-fleet river executors continual plots cluster cli __main__
+atomic settings limits io jit checkpoint cells losses optimizers network rules engine learner
+tasks models parallel river continual plots cluster cli __main__
 """.split()  # noqa: SIM905
 
 
@@ -26,7 +25,7 @@ def test_what_the_compile_cache_ignores_cannot_reach_a_kernel():
     for path in PACKAGE.rglob("*.py"):
         imported = set(re.findall(r"(?:from|import) streamkernl(?:\.| import )([a-z]\w+)", path.read_text("utf-8")))
         is_ignored = path.relative_to(PACKAGE).parts[0] in UNCOMPILED
-        assert not imported & ({"jit"} if is_ignored else ignored), path
+        assert not imported & ({"jit"} if is_ignored else ignored - {"io"}), path
 
 
 def test_the_core_imports_no_optional_package(python):

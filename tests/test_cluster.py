@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import streamkernl as sk
 from streamkernl import cluster, continual, tasks
-from streamkernl.executors import Jobs
+from streamkernl.parallel.executors import Jobs
 
 distributed = pytest.importorskip("distributed")
 RNG = np.random.default_rng(0)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import streamkernl as sk
-from streamkernl.engine.online import LEARN
+from streamkernl.engine.ticks import LEARN
 from tests.catalog import flat, rows
 from tests.interrupts import assert_whole_or_unchanged
 
@@ -98,7 +98,7 @@ def test_rows_that_are_overwritten_after_their_check_stay_in_bounds(junk):
     def after(junk):
         model = sk.OnlineLearner(sk.LSTM(4), 3, 3, loss="cross_entropy", symbols=True)
         symbols, classes = np.zeros((2, 40, 1), "f4")
-        feed, batch = model._checked_feed(symbols, classes), model._checked_batch(symbols[None], classes[:1])
+        feed, batch = model._checked_rows(symbols, classes), model._checked_batch(symbols[None], classes[:1])
         symbols[:], classes[:] = junk, np.nan_to_num(junk, posinf=np.inf)  # as another thread might
         model._serve_all(feed, LEARN), model._batcher.learn(batch, 1)
         return flat(model._state())

@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     import streamkernl as sk
-    from streamkernl import timing
+    from streamkernl.cli import timing
     from streamkernl.settings import check_number
 
     check_number("--seconds", arguments.seconds, 0, 3600, above=True)

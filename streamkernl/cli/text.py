@@ -68,9 +68,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _settings(arguments: argparse.Namespace, saved: Any = None) -> dict[str, Any]:
     """The options that were given, over the saved model's settings or else the defaults."""
-    from streamkernl.engine.blueprint import MOST_LAYERS
+    from streamkernl.engine.config import MOST_LAYERS
+    from streamkernl.models.text import DEFAULT_CELL, DEFAULT_RULE, suited_optimizer
     from streamkernl.settings import check_whole
-    from streamkernl.text import DEFAULT_CELL, DEFAULT_RULE, suited_optimizer
 
     def given(*names: str) -> dict[str, Any]:
         return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}

@@ -15,7 +15,7 @@ from streamkernl.continual.fingerprints import fingerprint
 from streamkernl.continual.history import History
 from streamkernl.continual.runs import load_run, run, save_run
 from streamkernl.continual.sources import Generated, Pairs, as_stream
-from streamkernl.executors import Jobs, report_failures
+from streamkernl.parallel.executors import Jobs, report_failures
 from streamkernl.tasks.stream import Stream, require_whole
 
 Key = tuple[str, int]

@@ -9,7 +9,7 @@ import numpy as np
 from streamkernl.checkpoint import PathLike
 from streamkernl.continual.history import History
 from streamkernl.continual.intervals import mean_interval
-from streamkernl.csvio.output import Output, numbers, texts
+from streamkernl.io.output import Output, numbers, texts
 
 COLUMNS = ("setting", "measure", "mean", "low", "high", "seeds")
 

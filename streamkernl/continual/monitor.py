@@ -10,7 +10,7 @@ from streamkernl.continual.history import History, Visit
 from streamkernl.continual.recovery import Recovery
 from streamkernl.continual.sources import Source, as_stream
 from streamkernl.continual.vitals import health
-from streamkernl.learner import OnlineLearner
+from streamkernl.learner.online import OnlineLearner
 from streamkernl.settings import check_number
 from streamkernl.tasks.stream import Block, Phase, require_whole
 

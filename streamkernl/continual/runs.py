@@ -10,7 +10,7 @@ import numpy as np
 from streamkernl.checkpoint import write_arrays
 from streamkernl.continual.history import History
 from streamkernl.continual.monitor import Monitor
-from streamkernl.learner import OnlineLearner
+from streamkernl.learner.online import OnlineLearner
 from streamkernl.tasks.stream import Stream
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamkernl.learner import OnlineLearner
+from streamkernl.learner.online import OnlineLearner
 
 SATURATED = 0.99
 DORMANT = 0.1

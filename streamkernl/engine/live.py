@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamkernl.engine.intake import Feed, Intake, first_bad_row
+from streamkernl.engine.buffers import Buffers, Validator, first_bad_row
 from streamkernl.jit import Record, Size, call
 from streamkernl.jit.objects import Known, identity, read_row
 
@@ -11,9 +11,9 @@ REFUSED, UNREAD = -2, -3
 
 class Door(Record):
     known: Known
-    intake: Intake
-    row: Feed  # of one tick
-    machine: Size  # its address; as a plain number, it lets all rules share the code below
+    validator: Validator
+    row: Buffers  # of one tick
+    state: Size  # its address; as a plain number, it lets all rules share the code below
     serve: Size  # the address of its compiled `serve`
 
 
@@ -22,6 +22,6 @@ def serve_objects(door: Door, action: int, x: Any, y: Any) -> int:
     row, known = door.row, door.known
     if not (read_row(known, identity(x), row.inputs[0, 0]) and read_row(known, identity(y), row.targets[0, 0])):
         return UNREAD
-    if first_bad_row(door.intake, row, 0) >= 0:
+    if first_bad_row(door.validator, row, 0) >= 0:
         return REFUSED
-    return call(door.serve, door.machine, row, action, 0, 0, 1)
+    return call(door.serve, door.state, row, action, 0, 0, 1)

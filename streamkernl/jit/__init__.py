@@ -24,11 +24,12 @@ from streamkernl.jit.products import (
     read_pack,
 )
 from streamkernl.jit.records import (
-    Added,
     Cube,
     IndexMatrix,
     Indices,
+    Lane,
     Matrix,
+    Pack,
     Real,
     Record,
     Scratch,
@@ -36,16 +37,17 @@ from streamkernl.jit.records import (
     Size,
     Vector,
     Weights,
+    stored,
 )
 from streamkernl.jit.storage import Panels, zeros
 from streamkernl.jit.views import as_index, flattened
 from streamkernl.jit.wiping import wipe
 
 __all__ = [
-    "Added", "Cube", "Entry", "IndexMatrix", "Indices", "Matrix", "Panels", "Real", "Record", "Scratch", "Setting",
-    "Size", "Vector", "Weights", "add_in_turns", "add_outer", "anywhere", "as_index", "call", "clamp", "copy", "each",
-    "entry", "exp", "flattened", "flush_denormals", "hook", "kernel", "lanes", "largest", "log", "multiply",
-    "multiply_steadily", "multiply_transposed", "multiply_transposed_steadily", "next_key", "read_pack",
-    "restore_denormals", "rough_rsqrt", "sigmoid", "sqrt", "subroutine", "tanh", "total", "where", "white_noise",
-    "wipe", "zeros",
+    "Cube", "Entry", "IndexMatrix", "Indices", "Lane", "Matrix", "Pack", "Panels", "Real", "Record", "Scratch",
+    "Setting", "Size", "Vector", "Weights", "add_in_turns", "add_outer", "anywhere", "as_index", "call", "clamp",
+    "copy", "each", "entry", "exp", "flattened", "flush_denormals", "hook", "kernel", "lanes", "largest", "log",
+    "multiply", "multiply_steadily", "multiply_transposed", "multiply_transposed_steadily", "next_key", "read_pack",
+    "restore_denormals", "rough_rsqrt", "sigmoid", "sqrt", "stored", "subroutine", "tanh", "total", "where",
+    "white_noise", "wipe", "zeros",
 ]  # fmt: skip

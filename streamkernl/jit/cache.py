@@ -35,7 +35,7 @@ from streamkernl.jit.records import Record, Structure
 PACKAGE = Path(__file__).resolve().parents[1]
 MOST_FILES = 512
 # Parts of the package that hold no kernels and lend them nothing, so that an edit there recompiles nothing.
-UNCOMPILED = ("__main__.py", "cli", "cluster.py", "continual", "csvio", "executors.py", "plots", "river", "tasks")
+UNCOMPILED = ("__main__.py", "cli", "cluster.py", "continual", "io", "plots", "river", "tasks")
 _FILES = sorted(path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] not in UNCOMPILED)
 # Read now, beside the imports: a later edit must not lend its hash to the code in memory.
 SOURCES = hashlib.sha256(b"\0".join(path.read_bytes() for path in _FILES)).hexdigest()

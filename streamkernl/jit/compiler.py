@@ -100,7 +100,7 @@ def _compile_for_processor(body: Callable[..., Any], kinds: tuple[Any, ...], inl
     return compile_extra(*contexts, body, kinds, None, flags, {}, pipeline_class=_PartCompiler)
 
 
-COMPILERS = {False: _compile_for_processor}  # by whether they are for a GPU; `streamkernl.cuda` adds the other
+COMPILERS = {False: _compile_for_processor}  # by whether they are for a GPU; `streamkernl.parallel.cuda` adds the other
 
 
 @functools.cache

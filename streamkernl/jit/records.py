@@ -7,7 +7,7 @@ pointer, length and stride. Sizes and rates are data there, so changing them nev
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,7 +17,6 @@ from streamkernl.jit.team import team
 
 T = TypeVar("T")
 Scratch = Annotated[T, "scratch"]  # left out of checkpoints: it is rebuilt, derived or saved elsewhere
-Added = Annotated[T, "added"]  # not in checkpoints of format 1, which leave it as it starts
 Size = Annotated[int, "fixed", "scratch"]  # an integer that kernels only read; a plain `int` may change
 Real = Annotated[Any, "real"]
 Setting = Annotated[Any, "real", "fixed", "scratch"]  # a real that kernels only read
@@ -27,7 +26,23 @@ Cube = Annotated[Any, "array", 3]
 Indices = Annotated[Any, "indices", 1]  # of int64
 IndexMatrix = Annotated[Any, "indices", 2]
 Weights = Annotated[Any, "panels", 3]
+# For the arguments of kernels. They are `Any` because each stands for other types on each device.
+Pack: TypeAlias = Any  # a real in each lane of a `lanes` loop
+Lane: TypeAlias = Any  # the index of such a loop
 ARRAYS = ("array", "indices", "panels")
+
+
+class Stored(NamedTuple):
+    name: str
+    since: int
+
+
+def stored(name: str, since: int = 1) -> Any:
+    """A field's name in checkpoints, which stays the same if the attribute is renamed.
+
+    Checkpoints of a format before `since` lack the field, and leave it as it starts.
+    """
+    return Stored(name, since)
 
 
 class Field(NamedTuple):
@@ -36,7 +51,7 @@ class Field(NamedTuple):
     ndim: int
     fixed: bool
     scratch: bool
-    added: bool
+    stored: "Stored"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +73,14 @@ class Record:
     WORDS: ClassVar[int]
 
     def __init_subclass__(cls) -> None:
-        cls.FIELDS, cls.WORDS = {}, 0
+        inherited, cls.FIELDS, cls.WORDS = getattr(cls, "FIELDS", {}), {}, 0
         for name, hint in get_type_hints(cls, include_extras=True).items():
             if get_origin(hint) is not ClassVar:
-                field = cls.FIELDS[name] = _declare(hint, cls.WORDS)
+                place = inherited[name].stored if name in inherited else Stored(name, 1)
+                if isinstance(vars(cls).get(name), Stored):
+                    place = vars(cls)[name]
+                    delattr(cls, name)
+                field = cls.FIELDS[name] = _declare(hint, cls.WORDS, place)
                 cls.WORDS += 1 + 2 * field.ndim + (field.kind == "list")
 
     def __init__(self, real: DTypeLike, **fields: Any) -> None:
@@ -136,18 +155,18 @@ class Record:
     def saved(self, prefix: str = "", version: int | None = None) -> Iterator[tuple[str, "Record", str]]:
         """The path, owner and name of each array and scalar that belongs in a checkpoint."""
         for name, field in self.FIELDS.items():
-            if field.scratch or (field.added and version == 1):
+            if field.scratch or (version or field.stored.since) < field.stored.since:
                 continue
             if field.kind == "record":
-                yield from getattr(self, name).saved(f"{prefix}{name}.", version)
+                yield from getattr(self, name).saved(f"{prefix}{field.stored.name}.", version)
             elif field.kind == "list":
                 for index, child in enumerate(getattr(self, name)):
-                    yield from child.saved(f"{prefix}{name}.{index}.", version)
+                    yield from child.saved(f"{prefix}{field.stored.name}.{index}.", version)
             else:
-                yield prefix + name, self, name
+                yield prefix + field.stored.name, self, name
 
     def upgrade(self) -> None:
-        """Called after a checkpoint of format 1 is loaded, to derive any `Added` fields from the others."""
+        """Called after a checkpoint of format 1 is loaded, to derive the fields that it lacks from the others."""
 
     def is_sound(self) -> bool:
         """Whether loaded values are safe to run. Override it wherever a saved number serves as an index."""
@@ -155,11 +174,11 @@ class Record:
 
 
 @cache
-def _declare(hint: Any, word: int) -> Field:
+def _declare(hint: Any, word: int, place: Stored) -> Field:
     base, *marks = get_args(hint) if get_origin(hint) is Annotated else [hint]
     plain = "int" if base is int else "list" if get_origin(base) is list else "record"
     kind = next((mark for mark in marks if mark in ("real", *ARRAYS)), plain)
     if kind == "record" and not (isinstance(base, type) and issubclass(base, Record)):
         raise TypeError(f"a record cannot hold a {base}")
     ndim = next((mark for mark in marks if isinstance(mark, int)), 0)
-    return Field(kind, word, ndim, "fixed" in marks, "scratch" in marks, "added" in marks)
+    return Field(kind, word, ndim, "fixed" in marks, "scratch" in marks, place)

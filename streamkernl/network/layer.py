@@ -21,13 +21,14 @@ from streamkernl.jit import (
     multiply,
     multiply_steadily,
     read_pack,
+    stored,
     wipe,
     zeros,
 )
 from streamkernl.jit.storage import WIDTH
-from streamkernl.network.parameter import Parameter
 from streamkernl.network.scaler import Scaler, standardize
 from streamkernl.network.tape import Tape, activate
+from streamkernl.optimizers.parameter import Parameter
 
 
 class Layer(Record):
@@ -35,12 +36,12 @@ class Layer(Record):
     takes_symbols: Size
     recurrent_gates: Size  # those after so many see no state
     drives: Scratch[Indices]  # [gate]: the variable that it acts on
-    weights: Parameter  # [gate, unit, column]
-    tape: Tape
-    seen: Matrix  # [slot, column]: what the gates saw
-    symbol: Indices  # [slot]: the column of the symbol that came
-    ahead: Cube  # [1, gate, unit]: the next tick's sums over [h, 1], if a rule has `primed` them
-    primed: int
+    weights: Parameter = stored("weights")  # [gate, unit, column]
+    tape: Tape = stored("tape")
+    seen: Matrix = stored("seen")  # [slot, column]: what the gates saw
+    symbol: Indices = stored("symbol")  # [slot]: the column of the symbol that came
+    ahead: Cube = stored("ahead")  # [1, gate, unit]: the next tick's sums over [h, 1], if a rule has `primed` them
+    primed: int = stored("primed")
     delta: Scratch[Cube]  # [slot, 1, unit]: the loss's derivative by h, through what lies above
     blame: Scratch[Cube]  # [episode, variable, unit]: its derivative by the state, on the way back
     credit: Scratch[Cube]  # [slot, gate, unit]: its derivative by each weighted sum

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamkernl.cells import Cell
-from streamkernl.jit import Record, Size, copy, kernel, wipe
-from streamkernl.network.descent import Descent, start_descent
+from streamkernl.jit import Record, Size, copy, kernel, stored, wipe
 from streamkernl.network.layer import Layer, advance_layer
-from streamkernl.network.optimizers import Optimizer
 from streamkernl.network.readout import Readout
+from streamkernl.optimizers.settings import Optimizer
+from streamkernl.optimizers.state import OptimizerState, start_descent
 
 
 class Network(Record):
@@ -22,12 +22,12 @@ class Network(Record):
     them in order, and starts from the spare one, which it never writes.
     """
 
-    layers: list[Layer]
-    readout: Readout
-    descent: Descent
+    layers: list[Layer] = stored("layers")
+    readout: Readout = stored("readout")
+    descent: OptimizerState = stored("descent")
     depth: Size
     span: Size  # the most ticks that one `forward` can take
-    latest: int  # the slot of the stream's present state
+    latest: int = stored("latest")  # the slot of the stream's present state
 
     def __init__(
         self,

@@ -23,28 +23,30 @@ from streamkernl.jit import (
     multiply,
     multiply_transposed_steadily,
     read_pack,
+    stored,
     total,
     where,
     zeros,
 )
-from streamkernl.network.descent import Descent, descend, energy_of
+from streamkernl.losses import CROSS_ENTROPY, LOSSES, compare, link
 from streamkernl.network.layer import Layer
-from streamkernl.network.losses import CROSS_ENTROPY, LOSSES, compare, link
-from streamkernl.network.parameter import Parameter
 from streamkernl.network.scaler import Scaler, standardize, unstandardize
+from streamkernl.optimizers.parameter import Parameter
+from streamkernl.optimizers.state import OptimizerState, descend, energy_of
 
 
 class Readout(Record):
     loss: Size
-    weights: Parameter  # [1, unit, output]: lanes run over units, since outputs are often few
-    bias: Parameter  # [1, output, 1]
+    weights: Parameter = stored("weights")  # [1, unit, output]: lanes run over units, since outputs are often few
+    bias: Parameter = stored("bias")  # [1, output, 1]
     products: Scratch[Matrix]  # [row, output]: the weights times h, for the slots that were just filled
     sums: Scratch[Vector]  # one such row, with the bias
     prediction: Scratch[Vector]  # standardized, as is `target`
     target: Scratch[Vector]
     output: Scratch[Vector]  # the prediction in the caller's units
     raw_error: Setting  # if it is not 0, `error` is this times the derivative of the loss in the caller's units
-    error: Cube  # [row, 1, output]: the loss's derivative by the sums, for each tick that awaits an update
+    # [row, 1, output]: the loss's derivative by the sums, for each tick that awaits an update
+    error: Cube = stored("error")
 
     def __init__(self, real: DTypeLike, units: int, outputs: int, loss: str, errors: int, rows: int) -> None:
         super().__init__(
@@ -145,7 +147,7 @@ def readout_energy(readout: Readout, h: Any) -> Any:
 
 
 @kernel
-def step_readout(readout: Readout, h: Any, descent: Descent, scale: Any) -> None:
+def step_readout(readout: Readout, h: Any, descent: OptimizerState, scale: Any) -> None:
     error = readout.error[0, 0]
     for j in lanes(len(h)):
         seen = scale * h[j]

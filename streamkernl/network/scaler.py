@@ -13,7 +13,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamkernl.jit import Record, Scratch, Size, Vector, anywhere, kernel, lanes, largest, read_pack, where, zeros
+from streamkernl.jit import (
+    Record,
+    Scratch,
+    Size,
+    Vector,
+    anywhere,
+    kernel,
+    lanes,
+    largest,
+    read_pack,
+    stored,
+    where,
+    zeros,
+)
 
 LEAST_LIMIT = 4.0  # standard deviations
 PATIENCE = 8.0  # blocks
@@ -24,34 +37,37 @@ class Scaler(Record):
 
     adapts: Size
     of_targets: Size
-    offset: Vector
-    scale: Vector
-    gain: Vector  # 1 / scale
-    limit: Vector  # a standardized value beyond this is wild, and its tick is not learned
+    offset: Vector = stored("offset")
+    scale: Vector = stored("scale")
+    gain: Vector = stored("gain")  # 1 / scale
+    limit: Vector = stored("limit")  # a standardized value beyond this is wild, and its tick is not learned
 
     # The block: the values since the column was last reviewed.
-    count: Vector
-    sum: Vector  # standardized, as is `sum_of_squares`
-    sum_of_squares: Vector
-    low: Vector
-    high: Vector
+    count: Vector = stored("count")
+    sum: Vector = stored("sum")  # standardized, as is `sum_of_squares`
+    sum_of_squares: Vector = stored("sum_of_squares")
+    low: Vector = stored("low")
+    high: Vector = stored("high")
 
     # The regime: the values since the last change point.
-    age: Vector  # how many there have been
-    weight: Vector  # how many of them `mean` and `variance` rest on; 0 while the column has been constant
-    mean: Vector  # standardized, as is `variance`
-    variance: Vector
-    recent_range: Vector  # of the last few blocks
-    constant: Vector  # the last block's value if it had only one, or else NaN
-    given_scale: Vector  # the scale that weights from the caller suggest, or 0 if there are none to keep
-    misfits: Vector  # the present run of blocks that did not fit; it is negative if they were too narrow
-    had_outlier: Vector  # 1 if that run has held an outlier
-    patience: Vector  # so many misfits make a change point
+    age: Vector = stored("age")  # how many there have been
+    # how many of them `mean` and `variance` rest on; 0 while the column has been constant
+    weight: Vector = stored("weight")
+    mean: Vector = stored("mean")  # standardized, as is `variance`
+    variance: Vector = stored("variance")
+    recent_range: Vector = stored("recent_range")  # of the last few blocks
+    constant: Vector = stored("constant")  # the last block's value if it had only one, or else NaN
+    # the scale that weights from the caller suggest, or 0 if there are none to keep
+    given_scale: Vector = stored("given_scale")
+    # the present run of blocks that did not fit; it is negative if they were too narrow
+    misfits: Vector = stored("misfits")
+    had_outlier: Vector = stored("had_outlier")  # 1 if that run has held an outlier
+    patience: Vector = stored("patience")  # so many misfits make a change point
 
     # The regime before it, which the stream may return to.
-    earlier_offset: Vector
-    earlier_scale: Vector  # 0 if there was none
-    earlier_range: Vector
+    earlier_offset: Vector = stored("earlier_offset")
+    earlier_scale: Vector = stored("earlier_scale")  # 0 if there was none
+    earlier_range: Vector = stored("earlier_range")
 
     # How weights from the caller must change, after a review, to compute the same function.
     shift: Scratch[Vector]

@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from streamkernl.jit import Added, Record, Size, call, entry, kernel, lanes, where
+from streamkernl.jit import Record, Size, call, entry, kernel, lanes, stored, where
 from streamkernl.jit.compiler import by_device
 from streamkernl.network.layer import Layer
 from streamkernl.network.readout import Readout
@@ -18,12 +18,13 @@ LONGEST_PAUSE = 128  # ticks
 class Standardizer(Record):
     adapts: Size
     routine: Size  # the address of `_rescale`, which is compiled once for all rules, and only if it is needed
-    inputs: Scaler
-    targets: Scaler
-    interval: Added[int]  # ticks between reviews; it starts short, since the first estimates are rough
-    wait: Added[int]  # ticks until the next review
-    calm: Added[int]  # ticks since the last pause began
-    pause: Added[int]  # ticks that are still to pass without learning
+    inputs: Scaler = stored("inputs")
+    targets: Scaler = stored("targets")
+    # ticks between reviews; it starts short, since the first estimates are rough
+    interval: int = stored("interval", since=2)
+    wait: int = stored("wait", since=2)  # ticks until the next review
+    calm: int = stored("calm", since=2)  # ticks since the last pause began
+    pause: int = stored("pause", since=2)  # ticks that are still to pass without learning
 
     def __init__(self, real: DTypeLike, inputs: Scaler, targets: Scaler) -> None:
         super().__init__(real, adapts=inputs.adapts or targets.adapts, inputs=inputs, targets=targets)

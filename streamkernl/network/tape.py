@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from streamkernl.cells import GRU, LSTM, Cell
 from streamkernl.cells.cell import Step
 from streamkernl.cells.rnn import ACTIVATIONS
-from streamkernl.jit import Cube, Record, Scratch, Size, call, entry, kernel, lanes, where, zeros
+from streamkernl.jit import Cube, Record, Scratch, Size, call, entry, kernel, lanes, stored, where, zeros
 from streamkernl.jit.compiler import by_device
 
 BUILT_IN_STEPS = (LSTM.step, GRU.step, *ACTIVATIONS.values())
@@ -27,10 +27,10 @@ class Tape(Record):
     kind: Size  # its index in BUILT_IN_STEPS, or -1
     units: Size
     net: Scratch[Cube]  # [row, gate, unit]: the weighted sums of the slots that are being filled
-    state: Cube  # [slot, variable, unit], after the slot's tick
-    slope: Cube  # [slot, gate, unit]
-    carry: Cube  # [slot, variable, unit]; a rule may replace it with the decay of its traces
-    exposure: Cube  # [slot, variable, unit]
+    state: Cube = stored("state")  # [slot, variable, unit], after the slot's tick
+    slope: Cube = stored("slope")  # [slot, gate, unit]
+    carry: Cube = stored("carry")  # [slot, variable, unit]; a rule may replace it with the decay of its traces
+    exposure: Cube = stored("exposure")  # [slot, variable, unit]
 
     def __init__(self, real: DTypeLike, cell: Cell, slots: int, rows: int) -> None:
         gates, variables, units = len(cell.gates), len(cell.variables), cell.units

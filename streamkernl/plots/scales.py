@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from streamkernl import continual
-from streamkernl.learner import OnlineLearner
+from streamkernl.learner.online import OnlineLearner
 from streamkernl.plots.style import legend, log_scale, prepared
 
 

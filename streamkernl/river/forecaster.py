@@ -8,7 +8,7 @@ import numpy as np
 from river.time_series import base
 
 from streamkernl.atomic import complete
-from streamkernl.forecast import forecaster
+from streamkernl.models.forecast import forecaster
 from streamkernl.river.features import as_features
 from streamkernl.river.fixed import FixedSettings
 

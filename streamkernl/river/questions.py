@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamkernl.estimators.columns import as_cell
+from streamkernl.models.blocks.columns import as_cell
 
 MOST_QUESTIONS = 16_384
 MOST_VALUES = 2**21  # in all the questions that are kept

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamkernl.atomic import complete
-from streamkernl.predictor.memoryless import MemorylessPredictor
-from streamkernl.predictor.predictor import Predictor
+from streamkernl.models.predictor.memoryless import MemorylessPredictor
+from streamkernl.models.predictor.predictor import Predictor
 from streamkernl.river.alignment import EQUALS_OTHER, NEW, Alignment
 from streamkernl.river.blend import Blend
 from streamkernl.river.calls import Calls

@@ -4,7 +4,7 @@ from typing import Any
 
 from river import base
 
-from streamkernl.predictor.predictor import Predictor
+from streamkernl.models.predictor.predictor import Predictor
 from streamkernl.river.features import as_features
 from streamkernl.river.fixed import FixedSettings
 from streamkernl.river.sequence import Sequencer

@@ -2,7 +2,7 @@
 
 from streamkernl.rules.bptt import TBPTT, TracedBPTT
 from streamkernl.rules.eprop import EProp
-from streamkernl.rules.kernl import KeRNL
+from streamkernl.rules.kernl.rule import KeRNL
 from streamkernl.rules.rflo import RFLO
 from streamkernl.rules.rtrl import RTRL
 from streamkernl.rules.rule import Rule

@@ -12,13 +12,26 @@ The weights stand still within a window, so the trace moves on by one matrix pro
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamkernl.jit import Matrix, Panels, Record, Scratch, Size, Weights, kernel, lanes, subroutine, wipe, zeros
-from streamkernl.network.descent import update
+from streamkernl.jit import (
+    Matrix,
+    Panels,
+    Record,
+    Scratch,
+    Size,
+    Weights,
+    kernel,
+    lanes,
+    stored,
+    subroutine,
+    wipe,
+    zeros,
+)
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network, top_layer
-from streamkernl.network.optimizers import Optimizer
-from streamkernl.network.parameter import span
 from streamkernl.network.readout import feed_back, readout_gradient
+from streamkernl.optimizers.parameter import span
+from streamkernl.optimizers.settings import Optimizer
+from streamkernl.optimizers.state import update
 from streamkernl.rules.backward import add_self_loops, backpropagate, expose, fade, fill_rows, gather, pass_down
 from streamkernl.rules.rule import Rule, RuleState, clear_traces
 from streamkernl.settings import check_choice, check_whole
@@ -75,8 +88,8 @@ class TracedBPTT(_Windowed):
 class Past(Record):
     """One layer's summary of the ticks before the window."""
 
-    trace: Weights  # [gate, unit, column]; it has no columns under truncated BPTT
-    exposure: Matrix  # [variable, unit], at the last of those ticks
+    trace: Weights = stored("trace")  # [gate, unit, column]; it has no columns under truncated BPTT
+    exposure: Matrix = stored("exposure")  # [variable, unit], at the last of those ticks
     reach: Scratch[Matrix]  # [variable, unit]
 
     def __init__(self, layer: Layer, traced: bool) -> None:
@@ -86,12 +99,12 @@ class Past(Record):
 
 
 class Window(RuleState):
-    pasts: list[Past]
+    pasts: list[Past] = stored("pasts")
     window: Size
     traced: Size
     sliding: Size
-    filled: int  # ticks on the tape
-    labels: int  # those of them whose loss has not been learned from yet
+    filled: int = stored("filled")  # ticks on the tape
+    labels: int = stored("labels")  # those of them whose loss has not been learned from yet
 
     def __init__(self, network: Network, window: int, traced: bool, sliding: bool) -> None:
         pasts = [Past(layer, traced) for layer in network.layers]

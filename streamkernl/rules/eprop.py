@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network
-from streamkernl.network.optimizers import Optimizer
+from streamkernl.optimizers.settings import Optimizer
 from streamkernl.rules.backward import add_self_loops
 from streamkernl.rules.rule import Rule, RuleState
-from streamkernl.rules.traces import Router, Traces
+from streamkernl.rules.traces import TraceRule, Traces
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,6 @@ class EProp(Rule):
         return Traces(network, [OwnDecay(network.real) for _ in network.layers])
 
 
-class OwnDecay(Router):
+class OwnDecay(TraceRule):
     def observe(self, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
         add_self_loops(layer, slot, slot + episodes)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamkernl.cells.cell import xavier
-from streamkernl.jit import Setting, lanes
+from streamkernl.jit import Setting, lanes, stored
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network
-from streamkernl.network.optimizers import Optimizer
-from streamkernl.network.parameter import Parameter
 from streamkernl.network.readout import Readout, feed_back
+from streamkernl.optimizers.parameter import Parameter
+from streamkernl.optimizers.settings import Optimizer
 from streamkernl.rules.rule import Rule, RuleState
-from streamkernl.rules.traces import Router, Traces, blame_by_delta
+from streamkernl.rules.traces import TraceRule, Traces, blame_by_delta
 from streamkernl.settings import check_number
 
 
@@ -34,9 +34,9 @@ class RFLO(Rule):
         return Traces(network, [RandomFeedback(real, decay=decay, feedback=feedback) for feedback in feedbacks])
 
 
-class RandomFeedback(Router):
+class RandomFeedback(TraceRule):
     decay: Setting
-    feedback: Parameter  # [1, unit, output]; it never learns
+    feedback: Parameter = stored("feedback")  # [1, unit, output]; it never learns
 
     def initialise(self, rng: np.random.Generator) -> None:
         self.feedback.value[...] = xavier(rng, *self.feedback.value.shape)

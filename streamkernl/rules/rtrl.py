@@ -5,12 +5,12 @@ Each weight has a tangent, the derivative by it of the state of its own layer an
 
 from dataclasses import dataclass
 
-from streamkernl.jit import Cube, Record, Scratch, each, kernel, wipe, zeros
+from streamkernl.jit import Cube, Record, Scratch, each, kernel, stored, wipe, zeros
 from streamkernl.jit.storage import padded
-from streamkernl.network.descent import update
 from streamkernl.network.network import Network, top_layer
-from streamkernl.network.optimizers import Optimizer
 from streamkernl.network.readout import feed_back, readout_gradient
+from streamkernl.optimizers.settings import Optimizer
+from streamkernl.optimizers.state import update
 from streamkernl.rules.backward import fill_rows
 from streamkernl.rules.rule import Rule, RuleState
 from streamkernl.rules.tangents import effect_on_loss, push_forward, take_from_below
@@ -47,12 +47,12 @@ class RTRL(Rule):
 
 
 class Influence(Record):
-    tangents: Cube  # [weight, variable, unit]; weights go by layer, gate, column and row
+    tangents: Cube = stored("tangents")  # [weight, variable, unit]; weights go by layer, gate, column and row
     change: Scratch[Cube]  # [row, gate, unit]
 
 
 class Influences(RuleState):
-    layers: list[Influence]
+    layers: list[Influence] = stored("layers")
 
     def clear(self) -> None:
         for index in range(len(self.layers)):

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streamkernl.jit import Record, hook
-from streamkernl.network.descent import Descent, update
 from streamkernl.network.network import Network
-from streamkernl.network.optimizers import Optimizer
-from streamkernl.network.parameter import Parameter
+from streamkernl.optimizers.parameter import Parameter
+from streamkernl.optimizers.settings import Optimizer
+from streamkernl.optimizers.state import OptimizerState, update
 from streamkernl.settings import Settings
 
 
@@ -25,7 +25,7 @@ class RuleState(Record):
     def clear_traces(self: Any) -> None:
         clear(self)
 
-    def descents(self) -> list[Descent]:
+    def descents(self) -> list[OptimizerState]:
         """The optimizers of what the rule learns for itself."""
         return []
 

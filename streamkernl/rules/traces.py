@@ -22,33 +22,34 @@ from streamkernl.jit import (
     kernel,
     lanes,
     next_key,
+    stored,
     total,
     wipe,
     zeros,
 )
-from streamkernl.network.descent import (
-    Descent,
+from streamkernl.network.layer import Layer
+from streamkernl.network.network import Network, top_layer
+from streamkernl.network.readout import Readout, feed_back, readout_energy, step_readout
+from streamkernl.optimizers.parameter import Parameter, span
+from streamkernl.optimizers.state import (
+    OptimizerState,
     begin_update,
     descend,
     energy_of,
     norm_from,
     update,
 )
-from streamkernl.network.layer import Layer
-from streamkernl.network.network import Network, top_layer
-from streamkernl.network.parameter import Parameter, span
-from streamkernl.network.readout import Readout, feed_back, readout_energy, step_readout
 from streamkernl.rules.backward import credit_gates, expose, fade, fill_rows, gather, pass_down
 from streamkernl.rules.rule import RuleState, clear
 
 
-class Router(RuleState):
+class TraceRule(RuleState):
     """One layer's part of a trace rule. As it stands, it blames each unit by its own exact delta."""
 
     def before_batch_update(self: Any, layer: Layer) -> None:
         pass
 
-    def after_batch_update(self: Any, layer: Layer, descent: Descent, episodes: int, ticks: int) -> None:
+    def after_batch_update(self: Any, layer: Layer, descent: OptimizerState, episodes: int, ticks: int) -> None:
         pass
 
     def route(self: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
@@ -65,37 +66,37 @@ class Router(RuleState):
 
 
 @hook
-def observe(router: Any, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
+def observe(rule: Any, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
     """Take in a tick, and write its decay into `tape.carry`."""
 
 
 @hook
-def route(router: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
+def route(rule: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
     """Fill `layer.blame`, given `layer.delta`."""
 
 
 @hook
-def before_batch_update(router: Any, layer: Layer) -> None:
+def before_batch_update(rule: Any, layer: Layer) -> None:
     """The layer's gradient from a batch is in place, and its weights have not moved yet."""
 
 
 @hook
-def after_batch_update(router: Any, layer: Layer, descent: Descent, episodes: int, ticks: int) -> None:
+def after_batch_update(rule: Any, layer: Layer, descent: OptimizerState, episodes: int, ticks: int) -> None:
     """They have moved, unless the network's `descent` has diverged."""
 
 
 @hook
-def has_diverged(router: Any) -> Any:
+def has_diverged(rule: Any) -> Any:
     """Whether it has had to refuse an update of its own."""
 
 
 @hook
-def probe(router: Any, k: int) -> Any:
+def probe(rule: Any, k: int) -> Any:
     """Item k of a vector to multiply by the new recurrent weights, while the update has them at hand."""
 
 
 @hook
-def keep_response(router: Any, gate: int, j: Any, response: Any) -> None:
+def keep_response(rule: Any, gate: int, j: Any, response: Any) -> None:
     """Receive that product."""
 
 
@@ -109,45 +110,43 @@ def blame_by_delta(layer: Layer, slot: int, episodes: int) -> None:
 
 
 class Eligibility(Record):
-    router: Router
-    trace: Weights  # [gate, unit, column]
-    bound: Matrix  # [gate, unit]: at least the norm of that row of the trace
+    rule: TraceRule = stored("router")
+    trace: Weights = stored("trace")  # [gate, unit, column]
+    bound: Matrix = stored("bound")  # [gate, unit]: at least the norm of that row of the trace
 
 
 class Traces(RuleState):
-    layers: list[Eligibility]
+    layers: list[Eligibility] = stored("layers")
 
-    def __init__(self, network: Network, routers: list[Any]) -> None:
+    def __init__(self, network: Network, trace_rules: list[Any]) -> None:
         real, layers = network.real, []
-        for layer, router in zip(network.layers, routers, strict=True):
+        for layer, rule in zip(network.layers, trace_rules, strict=True):
             shape = layer.weights.value.shape
-            layers.append(
-                Eligibility(real, router=router, trace=Panels.zeros(real, *shape), bound=zeros(real, *shape[:2]))
-            )
+            layers.append(Eligibility(real, rule=rule, trace=Panels.zeros(real, *shape), bound=zeros(real, *shape[:2])))
         super().__init__(real, layers=layers)
 
     def initialise(self, rng: np.random.Generator) -> None:
         for eligibility in self.layers:
-            eligibility.router.initialise(rng)
+            eligibility.rule.initialise(rng)
 
     def clear(self) -> None:
         for index in range(len(self.layers)):
             wipe(self.layers[index].trace, self.layers[index].bound)
-            clear(self.layers[index].router)
+            clear(self.layers[index].rule)
 
-    def descents(self) -> list[Descent]:
-        return [descent for eligibility in self.layers for descent in eligibility.router.descents()]
+    def descents(self) -> list[OptimizerState]:
+        return [descent for eligibility in self.layers for descent in eligibility.rule.descents()]
 
     def tallies(self) -> list[Parameter]:
-        return [tally for eligibility in self.layers for tally in eligibility.router.tallies()]
+        return [tally for eligibility in self.layers for tally in eligibility.rule.tallies()]
 
     def update_from_batch(self, network: Network, labelled: int, episodes: int, ticks: int) -> None:
         for index in range(len(self.layers)):
-            before_batch_update(self.layers[index].router, network.layers[index])
+            before_batch_update(self.layers[index].rule, network.layers[index])
         if labelled:
             update(network.descent, labelled)
         for index in range(len(self.layers)):
-            after_batch_update(self.layers[index].router, network.layers[index], network.descent, episodes, ticks)
+            after_batch_update(self.layers[index].rule, network.layers[index], network.descent, episodes, ticks)
 
     def learn(self, network: Network, labelled: bool, key: int) -> None:
         descent, readout = network.descent, network.readout
@@ -175,7 +174,7 @@ class Traces(RuleState):
         feed_back(network.readout, network.readout.weights, top_layer(network), 0, last, episodes)
         for index in range(len(self.layers) - 1, -1, -1):
             layer = network.layers[index]
-            route(self.layers[index].router, layer, network.readout, last, episodes, False)
+            route(self.layers[index].rule, layer, network.readout, last, episodes, False)
             fade(layer, ticks, episodes)
             gather(layer.weights.gradient, layer, 0, last + episodes)
             if index:
@@ -185,7 +184,7 @@ class Traces(RuleState):
 @kernel
 def take_in(traces: Traces, network: Network, slot: int, episodes: int, key: int, online: bool) -> None:
     for index in range(len(traces.layers)):
-        observe(traces.layers[index].router, network.layers[index], slot, episodes, next_key(key, index), online)
+        observe(traces.layers[index].rule, network.layers[index], slot, episodes, next_key(key, index), online)
 
 
 @kernel
@@ -193,8 +192,8 @@ def assign_blame(traces: Traces, network: Network) -> None:
     feed_back(network.readout, network.readout.weights, top_layer(network), 0, 0, 1)
     for index in range(len(traces.layers) - 1, -1, -1):
         layer = network.layers[index]
-        route(traces.layers[index].router, layer, network.readout, 0, 1, True)
-        if has_diverged(traces.layers[index].router):
+        route(traces.layers[index].rule, layer, network.readout, 0, 1, True)
+        if has_diverged(traces.layers[index].rule):
             network.descent.diverged = 1
         if index:
             for j in lanes(layer.units):
@@ -234,10 +233,10 @@ def measure_gradient(eligibility: Eligibility, layer: Layer) -> Any:
 
 @kernel
 def pass_over_weights(
-    eligibility: Eligibility, layer: Layer, descent: Descent, learning: Any, scale: Any, backwards: Any
+    eligibility: Eligibility, layer: Layer, descent: OptimizerState, learning: Any, scale: Any, backwards: Any
 ) -> None:
     """One pass moves the trace on, steps the weights, and starts the next tick's product with them."""
-    gates, units, router = len(layer.drives), layer.units, eligibility.router
+    gates, units, rule = len(layer.drives), layer.units, eligibility.rule
     h = layer.tape.state[0, 0]
     for turn in range(gates):
         gate = gates - 1 - turn if backwards else turn
@@ -248,12 +247,12 @@ def pass_over_weights(
             for k in range(first, units):
                 weight = move(eligibility, layer, descent, learning, gate, j, k, row, False)
                 ahead = add_in_turns(ahead, weight * h[k])
-                response = add_in_turns(response, weight * probe(router, k))
+                response = add_in_turns(response, weight * probe(rule, k))
             bias = move(eligibility, layer, descent, learning, gate, j, units, row, True)
             for k in range(units + 1, stop):
                 move(eligibility, layer, descent, learning, gate, j, k, row, False)
             layer.ahead[0, gate, j] = ahead[0] + ahead[1] + bias
-            keep_response(router, gate, j, response[0] + response[1])
+            keep_response(rule, gate, j, response[0] + response[1])
     layer.primed = 1
 
 
@@ -261,7 +260,7 @@ def pass_over_weights(
 def move(
     eligibility: Eligibility,
     layer: Layer,
-    descent: Descent,
+    descent: OptimizerState,
     learning: Any,
     gate: int,
     j: Any,

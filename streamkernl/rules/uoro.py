@@ -24,18 +24,19 @@ from streamkernl.jit import (
     lanes,
     next_key,
     sqrt,
+    stored,
     total,
     where,
     white_noise,
     wipe,
     zeros,
 )
-from streamkernl.network.descent import update
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network, top_layer
-from streamkernl.network.optimizers import Optimizer
-from streamkernl.network.parameter import span
 from streamkernl.network.readout import feed_back, readout_gradient
+from streamkernl.optimizers.parameter import span
+from streamkernl.optimizers.settings import Optimizer
+from streamkernl.optimizers.state import update
 from streamkernl.rules.backward import fill_rows
 from streamkernl.rules.rule import Rule, RuleState
 from streamkernl.rules.tangents import effect_on_loss, push_forward, take_from_below
@@ -54,8 +55,9 @@ class UORO(Rule):
 
 
 class Factors(Record):
-    tangents: Cube  # [2, variable, unit]: the tangent, and room for this tick's signs to make theirs
-    direction: Weights  # [gate, unit, column]
+    # [2, variable, unit]: the tangent, and room for this tick's signs to make theirs
+    tangents: Cube = stored("tangents")
+    direction: Weights = stored("direction")  # [gate, unit, column]
     change: Scratch[Cube]  # [2, gate, unit]
     signs: Scratch[Matrix]  # [gate, unit]
 
@@ -71,8 +73,8 @@ class Factors(Record):
 
 
 class Estimate(RuleState):
-    layers: list[Factors]
-    direction_norm: Real
+    layers: list[Factors] = stored("layers")
+    direction_norm: Real = stored("direction_norm")
 
     def clear(self) -> None:
         self.direction_norm = 0

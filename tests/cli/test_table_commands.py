@@ -52,7 +52,7 @@ def test_by_forecasts_each_key_as_if_alone():
 
 
 def test_too_many_keys_are_refused_at_their_line(monkeypatch):
-    monkeypatch.setattr("streamkernl.forecast.keyed.MOST_KEYS", 5)
+    monkeypatch.setattr("streamkernl.models.forecast.keyed.MOST_KEYS", 5)
     result = piped("forecast", readings().assign(shop=range(300)), "--by", "shop")
     assert (result.status, len(result.rows)) == (1, 5)
     assert "line 7: key '5' is one more than the limit of 5" in result.err
@@ -286,7 +286,7 @@ def test_the_plot_keeps_names_as_text(command, target, options, tmp_path):
 
 
 def test_memory_stays_flat(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamkernl.csvio.lines.BLOCK_BYTES", 4096)
+    monkeypatch.setattr("streamkernl.io.lines.BLOCK_BYTES", 4096)
     peaks = []
     for rows in (3000, 3000, 30_000):
         np.savetxt(tmp_path / "data", np.sin(np.arange(rows)), fmt="%.4f")

@@ -114,7 +114,7 @@ class EProp(Oracle):
 class RFLO(EProp):
     def start(self, learner):
         super().start(learner)
-        self.feedback = [np.array(part.router.feedback.value)[0] for part in learner._machine.rule.layers]
+        self.feedback = [np.array(part.rule.feedback.value)[0] for part in learner._learner_state.rule.layers]
 
     def route(self, k, tick, delta):
         _, blame = super().route(k, tick, self.feedback[k] @ self.error)

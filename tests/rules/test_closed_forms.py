@@ -23,8 +23,8 @@ def still(cell, inputs, seed, rule):
 
 def kernl_after(cell, inputs, ticks, seed, log_gamma):
     learner, network = still(cell, inputs, seed, sk.KeRNL(optimizer=sk.Adam(0), noise=1e-8))
-    part, (X, Y) = learner._machine.rule.layers[0], rows(ticks, inputs, seed=seed)
-    part.router.log_gamma.value[...] = log_gamma.reshape(-1, cell.units, 1)
+    part, (X, Y) = learner._learner_state.rule.layers[0], rows(ticks, inputs, seed=seed)
+    part.rule.log_gamma.value[...] = log_gamma.reshape(-1, cell.units, 1)
     learner.run(X, Y)
     return part, [network.tick(x, y)[0][0] for x, y in zip(X, Y, strict=True)]
 
@@ -43,11 +43,11 @@ def test_kernl_trace_omega_and_gamma(cell, inputs, ticks, seed, fastest):
     draws = np.array(
         [np.ravel([noise(next_key(key, v), cell.units) for v in range(len(cell.variables))]) for key in keys]
     )
-    twin = part.router.twin
+    twin = part.rule.twin
     assert_allclose(twin.omega.ravel(), (weights * draws).sum(0), atol=1e-10)
     assert_allclose(twin.lagged.ravel(), -(lags * weights * draws).sum(0), atol=1e-9)
 
-    up, down = (kernl_after(cell, inputs, ticks, seed, np.log(gamma + h))[0].router.twin.omega for h in (1e-6, -1e-6))
+    up, down = (kernl_after(cell, inputs, ticks, seed, np.log(gamma + h))[0].rule.twin.omega for h in (1e-6, -1e-6))
     assert_allclose(twin.lagged, (up - down) / 2e-6, atol=1e-5, rtol=1e-6)
 
 
@@ -59,7 +59,7 @@ def test_the_window_form_of_the_trace(cell, inputs, window, windows, seed):
     past = [network.tick(x, y)[0][0] for x, y in zip(X, Y, strict=True)]
     decays = np.array([tick.own_decay(network.parameters[0])[tick.driven] for tick in past])
     trace = sum(np.outer(decays[t + 1 :].prod(0) * tick.slope, tick.seen) for t, tick in enumerate(past))
-    assert_allclose(np.concatenate(np.array(learner._machine.rule.pasts[0].trace)), trace, atol=1e-10)
+    assert_allclose(np.concatenate(np.array(learner._learner_state.rule.pasts[0].trace)), trace, atol=1e-10)
 
 
 @pytest.mark.parametrize("cell", [sk.RNN(3), sk.LSTM(3)], ids=["rnn", "lstm"])
@@ -68,7 +68,7 @@ def test_the_gradients_of_beta_and_gamma(cell, cost):
     def after_the_rows(beta_change=0, log_gamma_change=0):
         # At a rate of zero, Adam's mean with next to no momentum is the last gradient.
         learner, _ = still(cell, 3, 0, sk.KeRNL(cost=cost, beta="xavier", optimizer=sk.Adam(0, momentum=1e-30)))
-        fit = learner._machine.rule.layers[0].router
+        fit = learner._learner_state.rule.layers[0].rule
         fit.beta.value[...] = np.array(fit.beta.value) + beta_change
         fit.log_gamma.value[...] = np.array(fit.log_gamma.value) + log_gamma_change
         learner.run(*rows(8))

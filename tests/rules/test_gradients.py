@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streamkernl as sk
-from streamkernl.gradients import gradient
+from streamkernl.learner.gradients import gradient
 from tests.catalog import CELLS, every_rule, flat, rows
 
 OwnCell = runpy.run_path(str(Path(__file__).parents[2] / "examples/own_cell.py"))["MinimalGated"]
@@ -70,7 +70,7 @@ def test_gamma_finds_the_true_decay(cost):
 def test_uoro_is_unbiased(cell):
     learner, episodes = make(cell, sk.UORO()), np.tile(X[:5], (200, 1, 1))
     targets, means = np.ones((200, 2)), []
-    for learner._machine.batches in range(30):  # each batch draws other signs
+    for learner._learner_state.batches in range(30):  # each batch draws other signs
         means.append(flat(gradient(learner, episodes, targets)))
     miss = np.mean(means, 0) - flat(gradient(learner, episodes, targets, exact=True))
     standard_error = np.std(means, 0) / np.sqrt(30)

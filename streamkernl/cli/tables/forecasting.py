@@ -8,12 +8,12 @@ import numpy as np
 
 from streamkernl.cli.tables.job import Job, WrongFromTheStart, beside
 from streamkernl.cli.tables.selection import Selection
-from streamkernl.csvio import output
-from streamkernl.csvio.cells import date
-from streamkernl.csvio.table import Batch, Table
-from streamkernl.forecast.forecaster import Forecaster
-from streamkernl.forecast.keyed import KeyedForecaster
+from streamkernl.io import output
+from streamkernl.io.cells import date
+from streamkernl.io.table import Batch, Table
 from streamkernl.limits import LONGEST_HORIZON
+from streamkernl.models.forecast.forecaster import Forecaster
+from streamkernl.models.forecast.keyed import KeyedForecaster
 from streamkernl.settings import check_whole
 
 BOUNDS = ("forecast", "lower", "upper")

@@ -18,10 +18,10 @@ from streamkernl.cli.streams import open_input
 from streamkernl.cli.tables.interrupts import Interrupts, Stopped
 from streamkernl.cli.tables.ledger import Ledger
 from streamkernl.cli.tables.selection import Selection
-from streamkernl.csvio import output
-from streamkernl.csvio.layout import Format, loose
-from streamkernl.csvio.table import Batch, Table
-from streamkernl.pipes import read_some
+from streamkernl.io import output
+from streamkernl.io.layout import Format, loose
+from streamkernl.io.pipes import read_some
+from streamkernl.io.table import Batch, Table
 
 
 class WrongFromTheStart(ValueError):

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from itertools import filterfalse, tee
 from typing import NamedTuple
 
-from streamkernl.csvio.cells import is_like_a_number, is_missing, number
-from streamkernl.csvio.kinds import mostly_numbers
+from streamkernl.io.cells import is_like_a_number, is_missing, number
+from streamkernl.io.kinds import mostly_numbers
 
 CLASS_CODES = ({0, 1}, {-1, 1}, {1, 2})  # the usual ways to write two classes as numbers
 # Counts and amounts may also begin with such numbers, so this many are read first, and this many of each.

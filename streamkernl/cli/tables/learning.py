@@ -14,10 +14,10 @@ from streamkernl.cli.tables.job import Job
 from streamkernl.cli.tables.labels import shown_task
 from streamkernl.cli.tables.scores import ClassificationScore, RegressionScore
 from streamkernl.cli.tables.selection import Selection
-from streamkernl.csvio import output
-from streamkernl.csvio.cells import is_number, number
-from streamkernl.csvio.table import Batch, Table
-from streamkernl.predictor.predictor import Predictor
+from streamkernl.io import output
+from streamkernl.io.cells import is_number, number
+from streamkernl.io.table import Batch, Table
+from streamkernl.models.predictor.predictor import Predictor
 
 DEFAULT_CLASSES = 64
 MOST_ROWS_AHEAD = 100_000  # that are read to find the task

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from streamkernl.csvio.cells import moment
-from streamkernl.csvio.rows import Row
+from streamkernl.io.cells import moment
+from streamkernl.io.rows import Row
 
 MOST_PASSAGES = 400
 TELLING_CHANGES = 16  # rows that vary this often do not agree with earlier ones by chance

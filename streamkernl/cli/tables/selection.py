@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import dataclass
 
-from streamkernl.csvio.layout import Layout, loose
+from streamkernl.io.layout import Layout, loose
 from streamkernl.limits import MOST_FEATURES
 
 

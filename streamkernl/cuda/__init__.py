@@ -1,6 +1,0 @@
-"""Fleets on a GPU. The kernels are those of the processor: here a warp of threads runs each stream's lanes."""
-
-from streamkernl.cuda.gpu import Gpu
-from streamkernl.cuda.target import compile_ptx, require_gpu
-
-__all__ = ["Gpu", "compile_ptx", "require_gpu"]

@@ -1,0 +1,81 @@
+"""All the settings of a learner, checked."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from streamkernl.cells import Cell
+from streamkernl.losses import LOSSES
+from streamkernl.optimizers.settings import Optimizer
+from streamkernl.rules import Rule
+from streamkernl.settings import PlainNumbers, check_choice, check_kind, check_whole
+
+MOST_LAYERS = 64
+MOST_COLUMNS = 1_000_000
+MOST_WEIGHTS = 100_000_000
+MOST_TAPE = 1_000_000_000  # numbers
+
+
+@dataclass(frozen=True)
+class Config(metaclass=PlainNumbers):
+    cells: tuple[Cell, ...]
+    n_inputs: int
+    n_outputs: int
+    rule: Rule
+    optimizer: Optimizer
+    loss: str
+    dtype: str
+    seed: int
+    symbols: bool
+    standardize: bool = False
+
+    def __post_init__(self) -> None:
+        check_whole("the number of cells", len(self.cells), 1, MOST_LAYERS)
+        for cell in self.cells:
+            check_kind("cell", cell, Cell, "sk.LSTM(64)")
+        check_kind("rule", self.rule, Rule, "sk.KeRNL()")
+        check_kind("optimizer", self.optimizer, Optimizer, "sk.Adam(1e-3)")
+        check_choice("loss", self.loss, LOSSES)
+        check_choice("dtype", self.dtype, ("float32", "float64"))
+        check_choice("symbols", self.symbols, (False, True))
+        check_choice("standardize", self.standardize, (False, True))
+        check_whole("n_inputs", self.n_inputs, 1, MOST_COLUMNS)
+        check_whole("n_outputs", self.n_outputs, 2 if self.classifies else 1, MOST_COLUMNS)
+        check_whole("seed", self.seed, 0, 2**64 - 1)
+        if self.weight_count > MOST_WEIGHTS:
+            raise ValueError(f"these sizes make {self.weight_count:,} weights, and the limit is {MOST_WEIGHTS:,}")
+        self.check_tape(self.rule.depth(), self.rule.depth(), "the window")
+
+    @property
+    def classifies(self) -> bool:
+        return self.loss == "cross_entropy"
+
+    @property
+    def input_width(self) -> int:
+        """The numbers in one row of input, as the caller gives it."""
+        return 1 if self.symbols else self.n_inputs
+
+    @property
+    def target_width(self) -> int:
+        return 1 if self.classifies else self.n_outputs
+
+    def _columns(self) -> list[int]:
+        below = [self.n_inputs, *(cell.units for cell in self.cells)]
+        return [cell.units + 1 + inputs for cell, inputs in zip(self.cells, below, strict=False)]
+
+    @cached_property
+    def weight_count(self) -> int:
+        rows = (len(cell.gates) * cell.units for cell in self.cells)
+        recurrent = sum(height * width for height, width in zip(rows, self._columns(), strict=True))
+        return recurrent + (self.cells[-1].units + 1) * self.n_outputs
+
+    def check_tape(self, slots: int, errors: int, what: str) -> None:
+        vectors = ((cell.units + 15) * (2 * len(cell.gates) + 3 * len(cell.variables) + 1) for cell in self.cells)
+        numbers = slots * (sum(vectors) + sum(self._columns())) + errors * self.n_outputs
+        if numbers > MOST_TAPE:
+            raise ValueError(f"{what} would hold {numbers:,} numbers at these sizes, and the limit is {MOST_TAPE:,}")
+
+    @cached_property
+    def ticks_between_signals(self) -> int:
+        """How many ticks one compiled call may run: some hundredths of a second's worth, so Ctrl-C is heard."""
+        weights = self.weight_count
+        return max(1, int(1e8 / (weights * self.rule.effort(weights) + 2000 * len(self.cells))))

@@ -1,0 +1,169 @@
+"""A table's rows, in blocks of whatever has arrived, and their cells as values.
+
+Where a block ends is an accident of timing, so nothing may depend on it. Each decision is taken at a certain
+row, from the rows before it and, if those leave it in doubt, a stated number of the rows after it.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamkernl.io import cells
+from streamkernl.io.cells import Numbers
+from streamkernl.io.kinds import Kinds
+from streamkernl.io.layout import Format, find_layout
+from streamkernl.io.lines import line_blocks
+from streamkernl.io.rows import BadRow, Lookahead, Row, row_blocks
+
+MOST_WARNINGS = 10
+MOST_ROWS_AHEAD = 1000  # that are read to settle a kind or the decimal mark
+MOST_ROWS_AGAIN = 10_000  # that are kept, to be converted again if a kind changes
+WHOLE_ROW = -1
+
+
+class Batch(NamedTuple):
+    rows: list[Row]
+    columns: dict[int, Any]  # by index: an array of numbers, or a list of categories
+
+    def texts(self, index: int) -> list[str]:
+        return [cells.text(row[index]) for _, row in self.rows]
+
+    def part(self, rows: slice) -> "Batch":
+        return Batch(self.rows[rows], {index: column[rows] for index, column in self.columns.items()})
+
+    def halves(self) -> tuple["Batch", "Batch"]:
+        middle = len(self.rows) // 2
+        return self.part(slice(middle)), self.part(slice(middle, None))
+
+
+class _Fault(NamedTuple):
+    position: int  # of its row in the batch
+    column: int  # or WHOLE_ROW
+    reason: str
+
+
+class Table:
+    """Reads as far as the first row of data when it is made. `target` helps it to find the header."""
+
+    def __init__(self, read: Callable[[int], bytes], target: str | None, form: Format) -> None:
+        blocks = line_blocks(read, form.encoding)
+        seen: list[str] = []
+
+        def remembered() -> Iterator[str]:
+            for block in blocks:
+                seen.extend(block)
+                yield from block
+
+        self.layout = find_layout(remembered(), target, form)
+        self.names = self.layout.names
+        self.rows = Lookahead(row_blocks(chain([seen[self.layout.first_line - 1 :]], blocks), self.layout))
+        self.is_numeric: dict[int, bool] = {}  # a column's first values decide, unless it is set here
+        self.advice: dict[int, str] = {}  # by column: what to do if its words are not mistakes
+        self.plain_spaces = True  # see `cells.categories`
+        self.bad_cells = 0
+        self._skip_bad_cells = form.skip_bad_cells
+        self._readable: set[int] = set()  # the columns that have given a number, and WHOLE_ROW after a good row
+        # Spreadsheets write semicolons where the comma is the decimal mark and the point groups thousands.
+        self._numbers = Numbers(form.decimal, doubt_points=self.layout.separator == ";")
+
+    def batches(
+        self,
+        blocks: Iterator[list[Row]],
+        wanted: Sequence[int],
+        start_over: Callable[[Iterator[Batch]], None] | None = None,
+    ) -> Iterator[Batch]:
+        """The values of the `wanted` columns. The rows before a bad one are given before it is refused.
+
+        If a column turns out to be of another kind than its first value, `start_over` gets the earlier rows
+        again, converted anew. Without it, the first value decides.
+        """
+        source, kinds = Lookahead(blocks), Kinds(self.is_numeric, wanted, may_change=start_over is not None)
+        for index in kinds.open:
+            self.advice[index] = "If the column holds categories, name it in --categorical"
+        earlier: list[Row] = []
+        for rows in source:
+            start = 0
+            is_settled = not (
+                (start_over and kinds.open)
+                or any(not cells.is_missing(row[index]) for index in kinds.open for _, row in rows)
+                or self._numbers.is_news(self._numeric_cells(rows, wanted))
+            )
+            for position, row in enumerate(() if is_settled else rows):
+                ahead = partial(_ahead, source, rows, position)
+                is_news = kinds.is_news(row[1]) or self._numbers.is_news(self._numeric_cells([row], wanted))
+                if is_news:
+                    yield from self._convert(rows[start:position], wanted)
+                    start = position
+                if kinds.observe(row[1], ahead) and start_over:
+                    start_over(self._convert_again(earlier, ahead, wanted))
+                if is_news:
+                    self._settle_mark([row], ahead, wanted)
+                if start_over and kinds.open:
+                    earlier.append(row)
+                    if len(earlier) == MOST_ROWS_AGAIN:
+                        kinds.stop_changes()
+                        start_over = None
+            yield from self._convert(rows[start:], wanted)
+
+    def _numeric_cells(self, rows: Iterable[Row], wanted: Sequence[int]) -> Iterator[str]:
+        numeric = [index for index in wanted if self.is_numeric.get(index)]
+        return (row[index] for _, row in rows for index in numeric)
+
+    def _settle_mark(self, rows: list[Row], ahead: Callable[[], Iterator[Row]], wanted: Sequence[int]) -> None:
+        try:
+            self._numbers.settle(list(self._numeric_cells(rows, wanted)), self._numeric_cells(ahead(), wanted))
+        except ValueError as doubt:
+            raise ValueError(f"line {rows[-1][0]}: {doubt}") from None
+
+    def _convert_again(
+        self, rows: list[Row], ahead: Callable[[], Iterator[Row]], wanted: Sequence[int]
+    ) -> Iterator[Batch]:
+        self.bad_cells = 0
+        self._readable.update(wanted)  # a column that has just become numeric holds mostly numbers
+        self._settle_mark(rows, ahead, wanted)
+        yield from self._convert(rows, wanted)
+
+    def _convert(self, rows: list[Row], wanted: Sequence[int]) -> Iterator[Batch]:
+        faults = [_Fault(at, WHOLE_ROW, row.reason) for at, (_, row) in enumerate(rows) if isinstance(row, BadRow)]
+        batch = Batch(rows, {index: self._values(rows, index, faults) for index in wanted})
+        faults.sort()
+        if faults and not self._skip_bad_cells:
+            batch = batch.part(slice(faults[0].position))
+        if batch.rows:
+            self._readable.add(WHOLE_ROW)
+            unproven = (index for index in wanted if index not in self._readable and self.is_numeric.get(index))
+            self._readable.update([index for index in unproven if not np.isnan(batch.columns[index]).all()])
+            yield batch
+        for fault in faults:
+            self._report(rows[fault.position][0], fault)
+
+    def _values(self, rows: list[Row], index: int, faults: list[_Fault]) -> Any:
+        if index not in self.is_numeric:
+            return [None] * len(rows)
+        column = [row[index] for _, row in rows]
+        if not self.is_numeric[index]:
+            return cells.categories(column, self.plain_spaces)
+        return self._numbers.column(column, lambda position, reason: faults.append(_Fault(position, index, reason)))
+
+    def _report(self, line: int, fault: _Fault) -> None:
+        if fault.column == WHOLE_ROW:
+            problem = f"line {line} {fault.reason}"
+        else:
+            name = f" ({self.names[fault.column][:40]})" if self.layout.header else ""
+            problem = f"line {line}, column {fault.column + 1}{name}: {fault.reason}"
+            problem += f". {self.advice[fault.column]}" if fault.column in self.advice else ""
+        if not self._skip_bad_cells:
+            # Until a value has been read, all may be like this one, and the option would blank them all.
+            helps = fault.column in self._readable
+            raise ValueError(problem + ". To read such cells as missing, give --skip-bad-cells" * helps)
+        self.bad_cells += 1
+        if self.bad_cells <= MOST_WARNINGS:
+            print(f"{problem}; read as missing", file=sys.stderr)
+
+
+def _ahead(source: Lookahead, rows: list[Row], position: int) -> Iterator[Row]:
+    return source.peek(MOST_ROWS_AHEAD, after=rows[position : position + MOST_ROWS_AHEAD])

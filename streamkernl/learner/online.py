@@ -1,0 +1,305 @@
+"""`OnlineLearner`: it checks what it is given, owns the state, and calls the engine."""
+
+import dataclasses
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streamkernl.cells import Cell
+from streamkernl.checkpoint import Arrays, Model, dump, restore
+from streamkernl.engine.batch import Batcher
+from streamkernl.engine.buffers import Buffers
+from streamkernl.engine.config import Config
+from streamkernl.engine.live import UNREAD, Door, serve_objects
+from streamkernl.engine.state import LearnerState
+from streamkernl.engine.threads import thread_count
+from streamkernl.engine.ticks import CONTINUE, DIVERGED, LEARN, PREDICT, RESET, serve
+from streamkernl.jit import Entry, entry
+from streamkernl.jit.objects import KNOWN
+from streamkernl.learner import inspection
+from streamkernl.learner.defaults import DEFAULT_RULE, default_optimizer
+from streamkernl.learner.rows import as_buffers, as_row, check_values, refuse_row
+from streamkernl.optimizers.settings import Optimizer
+from streamkernl.rules import Rule
+
+ADVICE = "Lower the optimizer's rate or give it clip=, and look for a wild value among the inputs and targets."
+_new_tuple = tuple.__new__  # three times as fast as calling Tick
+State = list[dict[str, np.ndarray]]
+
+
+class Tick(NamedTuple):
+    t: int  # counts from 0
+    prediction: np.ndarray  # (n_outputs,), made before the target was seen
+    loss: float  # NaN without a label
+
+
+class Result(NamedTuple):
+    predictions: np.ndarray  # (ticks, n_outputs)
+    losses: np.ndarray  # (ticks,)
+
+
+class Evaluation(NamedTuple):
+    predictions: np.ndarray
+    losses: np.ndarray
+    state: State  # after the last row
+
+
+class DivergenceError(FloatingPointError):
+    """Numbers grew past the range of the dtype. The update was not made, so the weights are still finite."""
+
+    streams: list[int]  # from a fleet: those that overflowed
+    result: Any  # from a fleet: what the call would have returned, with NaN after each overflow
+
+
+class OnlineLearner(Model):
+    """A recurrent network that predicts and then learns on every tick, in constant time and memory.
+
+    `cell` is a cell or a list of them, from the bottom of the stack up. `loss` is "squared", "huber",
+    "cross_entropy" or "binary_cross_entropy". With `symbols=True`, an input is an index below `n_inputs`
+    that stands for a one-hot row. Inputs and real-valued targets may have any offset and scale, unless
+    `standardize=False`, which is the plain algorithm.
+
+    >>> import math, streamkernl as sk
+    >>> learner = sk.OnlineLearner(sk.LSTM(16), n_inputs=1, n_outputs=1)
+    >>> pairs = ((math.sin(t / 5), math.sin((t + 3) / 5)) for t in range(20_000))
+    >>> for tick in learner.stream(pairs):
+    ...     pass
+    >>> tick.t, tick.loss < 0.01
+    (19999, True)
+    """
+
+    settings: Config
+
+    def __init__(
+        self,
+        cell: Cell | Sequence[Cell],
+        n_inputs: int,
+        n_outputs: int,
+        *,
+        rule: Rule | None = None,
+        optimizer: Optimizer | None = None,
+        loss: str = "squared",
+        dtype: DTypeLike = "float32",
+        seed: int = 0,
+        symbols: bool = False,
+        standardize: bool = True,
+    ) -> None:
+        super().__init__()
+        cells = tuple(cell) if isinstance(cell, list | tuple) else (cell,)
+        rule = DEFAULT_RULE if rule is None else rule
+        optimizer = default_optimizer(cells, rule) if optimizer is None else optimizer
+        precision = dtype if isinstance(dtype, str | None) else np.dtype(dtype).name
+        choices: Any = rule, optimizer, loss, precision, seed, symbols, standardize
+        self.settings = Config(cells, n_inputs, n_outputs, *choices)
+        self._learner_state = LearnerState(self.settings).initialise()
+        self._batcher = Batcher(self._learner_state)
+        self._door: Door | None = None
+
+    def step(self, x: Any, y: Any = None) -> Tick:
+        """One tick: predict from `x`, then learn from `y`. None or NaN means no label."""
+        with self._lock:
+            if self._door is None:
+                self._open_door()
+            ticks = self._enter(self._door_address, LEARN, x, y)
+            if ticks < 0:
+                ticks = self._enter_again(ticks, LEARN, x, y, self.t)
+            return _new_tuple(Tick, (ticks - 1, self._copy_prediction(), self._last_loss()))
+
+    def predict(self, x: Any) -> np.ndarray:
+        """What `step(x, ...)` would predict now. It changes nothing."""
+        with self._lock:
+            return self._act(PREDICT, x, None)
+
+    def stream(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[Tick]:
+        """A tick for each `(x, y)`, lazily: it pulls one pair for each tick that it yields.
+
+        A refused pair raises an error and is passed over, so the same iterator can be read on.
+        """
+        return map(self._step_pair, pairs)
+
+    def run(self, X: Any, Y: Any = None) -> Result:
+        """Many ticks in one compiled loop. All rows are checked before the first is learned.
+
+        After Ctrl-C the learner stands at a whole tick, and `t` says which.
+        """
+        with self._lock:
+            buffers = self._checked_rows(X, Y)
+            self._serve_all(buffers, LEARN)
+        return Result(buffers.predictions[0], buffers.losses[0])
+
+    def evaluate(self, X: Any, Y: Any = None, *, state: State | None = None) -> Evaluation:
+        """Like `run`, but with the weights frozen and on a copy of the state, so it changes nothing.
+
+        It starts from the learner's state, or goes on from the `state` of an earlier evaluation.
+        """
+        with self._lock:
+            buffers, network = self._checked_rows(X, Y), self._learner_state.network
+            inspection.write_state(network, network.depth, self.state if state is None else state)
+            self._serve_all(buffers, CONTINUE)
+            return Evaluation(buffers.predictions[0], buffers.losses[0], inspection.read_state(network, network.depth))
+
+    def learn_batch(self, X: Any, Y: Any, *, threads: int | None = None) -> Result:
+        """One update from episodes `X[episode, tick]`, each from a cleared state, with a target for its last tick.
+
+        The result has a row an episode, from before the update. It does not depend on `threads`, which is
+        all cores by default. The stream's own state and `t` stay as they are.
+        """
+        with self._lock:
+            buffers = self._checked_batch(X, Y)
+            if self._batcher.learn(buffers, thread_count(threads)) == DIVERGED:
+                raise DivergenceError(f"this batch overflowed. The weights are still finite. {ADVICE}")
+        return Result(buffers.predictions[:, 0], buffers.losses[:, 0])
+
+    def reset(self) -> None:
+        """Start a new episode: clear the recurrent state and the traces, and keep all that was learned.
+
+        A windowed rule first learns from the ticks of its unfinished window.
+        """
+        with self._lock:
+            if self.t and self._serve.call(self._learner_state.address, self._row.address, RESET, 0, 0, 0) < 0:
+                self._diverge()
+
+    @property
+    def t(self) -> int:
+        """The ticks so far, which is the next tick's `t`."""
+        return self._learner_state.t
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """Copies of "layer0.input", "layer0.recurrent", "layer0.bias", ..., "readout.weight" and "readout.bias".
+
+        They take raw inputs to raw predictions. A layer's rows go gate by gate, in the order of its cell's `gates`.
+        """
+        with self._lock:
+            return inspection.read_weights(self._learner_state)
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Replace any of the arrays that `weights` gives."""
+        with self._lock:
+            inspection.write_weights(self._learner_state, weights)
+
+    @property
+    def state(self) -> State:
+        """A copy of each layer's variables, such as `{"h": ..., "c": ...}`."""
+        with self._lock:
+            return inspection.read_state(self._learner_state.network, self._learner_state.network.latest)
+
+    @property
+    def beta(self) -> np.ndarray:
+        """KeRNL's sensitivities: `beta[i, j]` is the effect of state variable j on unit i.
+
+        The variables go [h] or [h, c], and layer by layer in a stack, where beta is block-diagonal.
+        """
+        with self._lock:
+            return inspection.beta(self._learner_state)
+
+    @property
+    def gamma(self) -> np.ndarray:
+        """KeRNL's inverse time scales, one for each column of `beta`."""
+        with self._lock:
+            return inspection.gamma(self._learner_state)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all that the learner carries from one tick to the next."""
+        with self._lock:
+            return sum(array.nbytes for array in self._state().values())
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
+        return f"{type(self).__name__}({arguments})"
+
+    @cached_property
+    def _serve(self) -> Entry:
+        """Compiling waits for the first tick, so that making or loading a learner is quick."""
+        self._learner_state.link()
+        return entry(serve, self._learner_state, self._row, int, int, int, int)
+
+    @cached_property
+    def _row(self) -> Buffers:
+        """Room for a single tick."""
+        return as_buffers(self.settings, np.zeros((1, self.settings.input_width)), None, ("ticks",), ("ticks",))
+
+    def _step_pair(self, pair: tuple[Any, Any]) -> Tick:
+        try:
+            x, y = pair
+        except (TypeError, ValueError):
+            raise ValueError(f"pairs must yield (x, y), but at row {self.t} it gave {reprlib.repr(pair)}") from None
+        return self.step(x, y)
+
+    def _open_door(self) -> None:
+        row, state = self._row, self._learner_state
+        addresses = {"state": state.address, "serve": self._serve.address}
+        door = Door(state.real, known=KNOWN, validator=state.validator, row=row, **addresses)
+        # Each is looked up once, since a whole tick can take less than a microsecond.
+        self._enter, self._door_address = entry(serve_objects, door, int, object, object).call, door.address
+        self._copy_prediction: Callable[[], np.ndarray] = row.predictions[0, 0].copy
+        self._last_loss, self._door = row.losses.item, door
+
+    def _act(self, action: int, x: Any, y: Any, t: int | None = None) -> np.ndarray:
+        """One row of an action that changes nothing. Returns the prediction."""
+        if self._door is None:
+            self._open_door()
+        outcome = self._enter(self._door_address, action, x, y)
+        if outcome < 0:
+            self._enter_again(outcome, action, x, y, self.t if t is None else t)
+        return self._copy_prediction()
+
+    def _enter_again(self, outcome: int, action: int, x: Any, y: Any, t: int) -> int:
+        """Convert rows that compiled code could not read, or explain why it refused them."""
+        place = f"row {t}"
+        if outcome == UNREAD:
+            x = as_row(x, f"x at {place}", self.settings.input_width, missing_ok=False)
+            y = as_row(y, f"y at {place}", self.settings.target_width, missing_ok=True)
+            outcome = self._enter(self._door_address, action, x, y)
+        if outcome == DIVERGED:
+            self._diverge(learning=action == LEARN)
+        if outcome < 0:
+            refuse_row(self.settings, self._row.inputs[0, 0], self._row.targets[0, 0], ("x", "y"), place)
+        return outcome
+
+    def _checked_rows(self, X: Any, Y: Any) -> Buffers:
+        buffers = as_buffers(self.settings, X, Y, ("ticks",), ("ticks",))
+        check_values(self.settings, self._learner_state.validator, buffers)
+        return buffers
+
+    def _checked_batch(self, X: Any, Y: Any) -> Buffers:
+        buffers = as_buffers(self.settings, X, Y, ("episodes", "ticks"), ("episodes",))
+        if not buffers.inputs.size:
+            raise ValueError(f"X must hold at least one episode of one tick, but has shape {buffers.inputs.shape}")
+        check_values(self.settings, self._learner_state.validator, buffers, "episode")
+        return buffers
+
+    def _serve_all(self, buffers: Buffers, action: int) -> None:
+        ticks, stride = buffers.inputs.shape[1], self.settings.ticks_between_signals
+        for first in range(0, ticks, stride):
+            if (
+                self._serve.call(
+                    self._learner_state.address, buffers.address, action, 0, first, min(first + stride, ticks)
+                )
+                < 0
+            ):
+                self._diverge(learning=action == LEARN)
+
+    def _diverge(self, learning: bool = True) -> NoReturn:
+        if not learning:
+            raise DivergenceError(f"the prediction overflowed. {ADVICE}")
+        raise DivergenceError(
+            f"tick {self.t} overflowed. The weights are still finite, and the state has been cleared. {ADVICE}"
+        )
+
+    def _arguments(self) -> dict[str, Any]:
+        arguments = {field.name: getattr(self.settings, field.name) for field in dataclasses.fields(self.settings)}
+        cells = arguments.pop("cells")
+        return {"cell": cells[0] if len(cells) == 1 else list(cells), **arguments}
+
+    def _state(self) -> Arrays:
+        self._learner_state.network.clear_spare()
+        return dump(self._learner_state)
+
+    def _restore(self, arrays: Arrays, version: int) -> None:
+        restore(self._learner_state, arrays, version)

@@ -1,0 +1,81 @@
+"""A raw series as clean changes, and the running unit that they are measured in.
+
+The models see changes alone, so the series' offset and scale never reach them. Of an outlier they see only a
+trace. The rest is held as `excess` until the next value shows whether it was a spike or a shift of level.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streamkernl.jit import Real, Record, clamp, kernel, stored, subroutine
+from streamkernl.models.blocks.gauge import REACH, SMALLEST, Gauges, measure
+
+TRACE = 0.2  # of the limit: enough to learn an outlier that recurs on schedule
+FORESEEN = 8.0  # a change this many times the forecast one is no outlier
+NEW_SCALE = 4.0  # when the two units differ by this factor, the steady one forgets its past
+
+
+class Changes(Record):
+    unit: Gauges = stored("unit")  # the usual change, lately
+    steady_unit: Gauges = stored("steady_unit")
+    anchor: Real = stored("anchor")  # the present level, less the excess; a missing value is replaced by its forecast
+    excess: Real = stored("excess")
+    persistence: Real = stored("persistence")  # the share of an excess that has usually stayed
+    outliers: int = stored("outliers")
+    last: Real = stored("last")  # the last value that was really seen
+    gap: int = stored("gap")  # missing values since then
+    pushed: Real = stored("pushed")  # the effect of known features since then
+    idle: int = stored("idle")  # ticks since the series was seen to move
+
+    def __init__(self) -> None:
+        gauges = {"unit": Gauges(1, 100), "steady_unit": Gauges(1, 2000)}
+        super().__init__(np.float64, persistence=1, **gauges)
+        self.reset()
+
+    def reset(self) -> None:
+        self.anchor = self.last = math.nan
+        self.excess = self.pushed = self.gap = self.idle = 0
+
+
+@kernel
+def base(changes: Changes) -> Any:
+    """The level that forecasts start from. The best guess at what stays of an excess is its median."""
+    return changes.anchor + clamp(2 * changes.persistence - 0.5, 0.0, 1.0) * changes.excess
+
+
+@kernel
+def skip(changes: Changes, expected: Any) -> Any:
+    """Take a missing value, and return the change that stands in for it."""
+    if changes.last == changes.last:
+        changes.gap += 1
+        changes.idle += 1
+    changes.anchor += expected
+    return expected
+
+
+@subroutine
+def take(changes: Changes, value: Any, foreseen: Any) -> Any:
+    """Take a value, and return its clean change. `foreseen` is the size of a change that was thought possible."""
+    if changes.anchor != changes.anchor:
+        changes.anchor = changes.last = value
+    changes.idle = changes.idle + 1 if value == changes.last and changes.gap == 0 else 0
+    if changes.excess != 0:
+        stayed = clamp((value - changes.anchor) / changes.excess, 0.0, 1.0)
+        changes.anchor = value if 0 < stayed < 1 else changes.anchor + stayed * changes.excess
+        changes.outliers += 1
+        changes.persistence += max(1 / (changes.outliers + 1), 0.05) * (stayed - changes.persistence)
+    change = clean = value - changes.anchor
+    limit = REACH * changes.unit.size[0] + FORESEEN * foreseen
+    if limit > 0 and abs(change) > limit:
+        clean = limit * max(TRACE, limit / abs(change)) * (1 if change > 0 else -1)
+    changes.excess = change - clean
+    changes.anchor = value if changes.excess == 0 else changes.anchor + clean
+    if changes.idle == 0 and abs(change) >= SMALLEST:
+        measure(changes.unit, 0, change)
+        measure(changes.steady_unit, 0, change)
+        if not 1 / NEW_SCALE < changes.steady_unit.size[0] / changes.unit.size[0] < NEW_SCALE:
+            changes.steady_unit.count[0] = min(changes.steady_unit.count[0], changes.unit.span)
+    changes.last, changes.gap, changes.pushed = value, 0, 0.0
+    return clean

@@ -1,0 +1,126 @@
+"""The effect of features that are known in advance: their changes, regressed on what the experts leave over.
+
+The experts forecast the series less this effect. So it can be added for any future that the user names, at
+the moment of asking. The weights are in the series' own units, since a rare flag's effect may be any multiple of
+the usual change. Their covariance is in units of the usual error, and a CUSUM test raises it when an effect changes.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamkernl.jit import Indices, Record, Scratch, Vector, clamp, kernel, stored, subroutine, zeros
+from streamkernl.limits import LARGEST_VALUE
+from streamkernl.models.blocks.columns import Column
+from streamkernl.models.blocks.gauge import PATIENCE, REACH, SLIGHT, Gauges, measure, widened
+from streamkernl.models.blocks.regression import Regression, absorb, correct, estimate
+from streamkernl.models.blocks.scaler import Scaler, change_to
+from streamkernl.models.forecast.cusum import Cusum, watch
+
+PRIOR = 10.0
+DRIFT = 3e-7
+KNEE = 4.0  # errors up to this many usual ones count as squares: a fit to the median would overlook rare events
+LARGEST = 1e30  # in units; its square is finite
+LARGEST_WEIGHT = 2 * LARGEST_VALUE
+
+
+class Known(Record):
+    columns: Scratch[Indices]
+    unit: Gauges = stored("unit")  # the usual error
+    noise: Gauges = stored("noise", since=2)  # the same, lately: rows from quiet times count for more
+    # the present run of changes that were slight beside their forecasts
+    overshoots: int = stored("overshoots", since=2)
+    regression: Regression = stored("regression")
+    cusum: Cusum = stored("cusum", since=2)
+    # [column]: the change of the feature that its weight is the effect of, or 0
+    strides: Vector = stored("strides", since=2)
+
+    def __init__(self, names: Collection[str] | bool) -> None:
+        super().__init__(
+            np.float64,
+            columns=np.zeros(0, np.int64),
+            unit=Gauges(1, 10_000),
+            noise=Gauges(1, 100),
+            regression=Regression([], DRIFT),
+            cusum=Cusum(),
+            strides=zeros(np.float64, 0),
+        )
+        self.names, self.seen = names, 0
+
+    def widen(self, columns: Sequence[Column]) -> None:
+        names = self.names
+        new = [
+            k for k, (name, _) in enumerate(columns, self.seen) if (names if isinstance(names, bool) else name in names)
+        ]
+        self.seen += len(columns)
+        self.columns = np.array([*self.columns, *new], np.int64)
+        self.regression.add_inputs([PRIOR] * len(new))
+        self.cusum.widen(len(self.columns))
+        self.strides = widened(self.strides, len(self.columns))
+
+    def upgrade(self) -> None:
+        """Format 1 kept the weights in `unit`, which was the series' usual change."""
+        self.regression.weights[:] *= self.unit.size[0]
+
+
+@kernel
+def start_from_now(known: Known) -> None:
+    for k in range(len(known.columns)):
+        known.regression.inputs[0, k] = 0.0
+
+
+@subroutine
+def effect_of(known: Known, scaler: Scaler, row: Any) -> Any:
+    """The raw effect of moving from the last values to this row. What it leaves out stays as last given."""
+    for k in range(len(known.columns)):
+        cell = row[scaler.source[known.columns[k]]]
+        if cell == cell:
+            known.regression.inputs[0, k] = change_to(scaler, known.columns[k], cell)
+    return estimate(known.regression, 0, 0)
+
+
+@subroutine
+def learn_effect(known: Known, change: Any, expected: Any) -> Any:
+    """Learn from the row of the last `effect_of`, given the raw change and the experts' forecast of it.
+
+    Returns that row's effect as it now seems.
+    """
+    regression, effect = known.regression, estimate(known.regression, 0, 0)
+    if change != 0:
+        known.overshoots = known.overshoots + 1 if abs(change) < SLIGHT * (abs(effect) + abs(expected)) else 0
+    if known.overshoots >= PATIENCE:
+        _start_afresh(known)
+        return 0.0
+    error = change - expected - effect
+    measure(known.unit, 0, error)
+    measure(known.noise, 0, error)
+    unit = known.unit.size[0]
+    if unit > 0:
+        error, noise = clamp(error / unit, -LARGEST, LARGEST), clamp(known.noise.size[0] / unit, 1 / LARGEST, LARGEST)
+        explained = watch(known.cusum, regression, 0, error, noise)
+        absorb(regression, 0, noise * noise * max(abs(error) / max(explained, noise), KNEE))
+        correct(regression, 0, 0, error * unit)
+    return estimate(regression, 0, 0)
+
+
+@kernel
+def _start_afresh(known: Known) -> None:
+    """The series has collapsed to a far smaller scale, where the old effects would drown it for a long time."""
+    regression = known.regression
+    known.unit.size[0] = known.noise.size[0] = 0.0
+    for k in range(len(known.columns)):
+        regression.weights[0, k] = 0.0
+        for other in range(len(known.columns)):
+            regression.covariance[k, other] = PRIOR if k == other else 0.0
+
+
+@kernel
+def follow_strides(known: Known, scaler: Scaler) -> None:
+    """Keep each effect the same in raw terms while the scaler's unit for its feature moves."""
+    weights = known.regression.weights[0]
+    for k in range(len(known.columns)):
+        stride, before = scaler.stride.size[known.columns[k]], known.strides[k]
+        if stride < REACH * before:  # after a leap, the old weight was fitted to inputs that were clipped
+            weights[k] = clamp(weights[k] / before * stride, -LARGEST_WEIGHT, LARGEST_WEIGHT)
+        known.strides[k] = stride

@@ -1,0 +1,71 @@
+"""What a forecaster gives back."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamkernl.models.forecast.calibration import BASELINE, COUNT, COVERED, ERROR
+from streamkernl.models.forecast.tick import EXPECTED, FORECASTS, SURPRISE
+
+
+class Interval(NamedTuple):
+    point: Any
+    lower: Any
+    upper: Any
+
+
+class Forecast:
+    """The forecast made after one value. From `run`, each part has a leading axis of ticks.
+
+    `point`, `lower` and `upper` have an item for each tick to come. They are NaN before the first value.
+    """
+
+    __slots__ = ("_results",)
+
+    def __init__(self, results: np.ndarray) -> None:
+        self._results = results
+
+    def _part(self, index: int) -> np.ndarray:
+        horizon = (self._results.shape[-1] - FORECASTS) // 3
+        return self._results[..., FORECASTS + index * horizon : FORECASTS + (index + 1) * horizon]
+
+    @property
+    def point(self) -> np.ndarray:
+        return self._part(0)
+
+    @property
+    def lower(self) -> np.ndarray:
+        return self._part(1)
+
+    @property
+    def upper(self) -> np.ndarray:
+        return self._part(2)
+
+    @property
+    def expected(self) -> Interval:
+        """The one-step forecast of the value that was just given, made without it."""
+        return Interval(*(self._results[..., EXPECTED + k][()] for k in range(3)))
+
+    @property
+    def surprise(self) -> Any:
+        """How far that value fell from `expected`: 0 at the point, 1 at a bound, and more outside."""
+        return self._results[..., SURPRISE][()]
+
+    def __repr__(self) -> str:
+        return f"Forecast(point={self.point}, lower={self.lower}, upper={self.upper}, surprise={self.surprise})"
+
+
+class Score(NamedTuple):
+    """Each part has an item for each step ahead."""
+
+    values: np.ndarray  # how many forecasts were scored
+    error: np.ndarray  # their mean absolute error
+    baseline: np.ndarray  # that of repeating the last value
+    relative: np.ndarray  # error / baseline: below 1 is skill
+    coverage: np.ndarray  # the share of values within their intervals
+
+    @classmethod
+    def of(cls, sums: np.ndarray) -> "Score":
+        with np.errstate(invalid="ignore", divide="ignore"):
+            error, baseline, coverage = sums[[ERROR, BASELINE, COVERED]] / sums[COUNT]
+            return cls(sums[COUNT].copy(), error, baseline, error / baseline, coverage)

@@ -1,0 +1,1 @@
+"""Many streams at once: fleets on all cores or on a GPU, and jobs on any executor."""

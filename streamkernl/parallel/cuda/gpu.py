@@ -1,0 +1,97 @@
+"""Keeps a fleet's state on the GPU, and moves rows there and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamkernl.engine.buffers import Buffers
+from streamkernl.engine.config import Config
+from streamkernl.engine.state import LearnerState
+from streamkernl.jit.storage import address_of
+from streamkernl.parallel.cuda.device_buffer import DeviceBuffer
+from streamkernl.parallel.cuda.target import CHECK, SIMULATED, cuda, launcher
+
+RESULTS = ("predictions", "losses")
+
+
+class Gpu:
+    """It has the methods of `fleet.learners.Processor`."""
+
+    def __init__(self, states: Sequence[LearnerState]) -> None:
+        for index, state in enumerate(states):
+            if any(layer.tape.kind < 0 for layer in state.network.layers):
+                raise ValueError("only the built-in cells run on a GPU")
+            if state.structure is not states[0].structure:
+                raise ValueError(f"on a GPU, stream {index} and stream 0 must both have momentum, or both have none")
+        self._states, self._images = states, [DeviceBuffer(state) for state in states]
+        self._starts = np.cumsum([0, *(image.size for image in self._images)])
+        self._memory = cuda.device_array(int(self._starts[-1]), np.uint8)
+        self._bases = address_of(self._memory) + self._starts[:-1]
+        blocks = [image.pack(base) for image, base in zip(self._images, self._bases, strict=True)]
+        self._memory.copy_to_device(np.concatenate(blocks))
+        self._addresses, self._outcomes = cuda.to_device(self._bases), cuda.to_device(np.zeros(len(states), np.int64))
+        self._launch: Any = None
+
+    def holds(self, array: Any) -> bool:
+        return hasattr(array, "__cuda_ndarray__" if SIMULATED else "__cuda_array_interface__")
+
+    def buffers_of(self, settings: Config, X: Any, Y: Any, per_tick: bool) -> Buffers:
+        """A feed over arrays that are on the GPU already. Its results stay there too."""
+        axes = 1 if per_tick else 2
+        inputs = self._adopt(X, "X", axes, settings.input_width, settings.dtype)
+        shape = inputs.shape[:2]
+        if Y is None:
+            targets = cuda.to_device(np.full((*shape, settings.target_width), np.nan, settings.dtype))
+        else:
+            targets = self._adopt(Y, "Y", axes, settings.target_width, settings.dtype)
+        if targets.shape[:2] != shape:
+            raise ValueError(f"X has {shape} streams and ticks, but Y has {targets.shape[:2]}")
+        return Buffers.of(inputs, targets, settings.n_outputs, cuda.device_array)
+
+    def _adopt(self, given: Any, name: str, axes: int, width: int, dtype: str) -> Any:
+        if not self.holds(given):
+            raise ValueError(f"{name} must be on the GPU, like the inputs")
+        array = given if SIMULATED else cuda.as_cuda_array(given)
+        if array.shape[axes:] not in ((width,), () if width == 1 else None) or array.ndim < axes:
+            raise ValueError(f"each row of {name} must hold {width} numbers, but {name} has shape {array.shape}")
+        if array.dtype != dtype or not array.flags["C_CONTIGUOUS"]:
+            raise ValueError(f"{name} is taken without a copy, so it must be contiguous {dtype}, not {array.dtype}")
+        return array.reshape(array.shape[0], array.shape[1] if axes == 2 else 1, width)
+
+    def begin(self, buffers: Buffers) -> int:
+        arrays = {name: getattr(buffers, name) for name in buffers.FIELDS}
+        for name, array in arrays.items():
+            if not self.holds(array):
+                unfilled = name in RESULTS
+                arrays[name] = cuda.device_array(array.shape, array.dtype) if unfilled else cuda.to_device(array)
+        self._buffers = Buffers(buffers.real, **arrays)
+        self._header = cuda.to_device(self._buffers.header)
+        self._launch = self._launch or launcher(self._states, self._buffers)
+        ticks = self._call(CHECK, 0)
+        bad = np.flatnonzero(ticks >= 0)
+        return int(bad[0] * buffers.inputs.shape[1] + ticks[bad[0]]) if len(bad) else -1
+
+    def serve(self, buffers: Buffers, first: int, stop: int) -> int:
+        return int(np.count_nonzero(self._call(first, stop) < 0))
+
+    def end(self, buffers: Buffers) -> np.ndarray:
+        for name in RESULTS:
+            if not self.holds(getattr(buffers, name)) and buffers.losses.size:
+                getattr(self._buffers, name).copy_to_host(getattr(buffers, name))
+        del self._buffers  # frees the rows
+        return self._last_outcomes
+
+    def _call(self, first: int, stop: int) -> np.ndarray:
+        self._launch(self._addresses, self._buffers, address_of(self._header), self._outcomes, first, stop)
+        self._last_outcomes: np.ndarray = self._outcomes.copy_to_host()
+        return self._last_outcomes
+
+    def _block(self, index: int) -> Any:
+        return self._memory[int(self._starts[index]) : int(self._starts[index + 1])]
+
+    def fetch(self, index: int) -> None:
+        self._images[index].unpack(self._block(index).copy_to_host())
+
+    def send(self, index: int) -> None:
+        self._block(index).copy_to_device(self._images[index].pack(self._bases[index]))

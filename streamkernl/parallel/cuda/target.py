@@ -1,0 +1,122 @@
+"""The one file that imports CUDA. It turns our kernels into `@cuda.jit` launches, with a warp for each stream."""
+
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import config, cuda, types
+
+from streamkernl.engine.buffers import Buffers, first_bad_row
+from streamkernl.engine.state import LearnerState
+from streamkernl.engine.ticks import LEARN, run_rows
+from streamkernl.jit import kernel
+from streamkernl.jit.compiler import COMPILERS
+from streamkernl.jit.primitives import compiled_only
+from streamkernl.jit.record_access import HEADER, record_type
+from streamkernl.jit.records import Structure
+from streamkernl.jit.team import WARP, team
+from streamkernl.parallel.cuda.device_buffer import view_at
+
+SIMULATED = bool(config.ENABLE_CUDASIM)
+SIMULATED_THREADS = 1  # more would only make the simulator slower; the tests raise it, to exercise the barriers
+OLDEST = (7, 5)  # compute capability
+CHECK = -1  # in place of a first tick: only look for bad rows
+ARGUMENTS = (types.int64[::1], types.int64, types.int64[::1], types.int64, types.int64)
+
+
+def require_gpu() -> None:
+    if not cuda.is_available():
+        raise RuntimeError(
+            'device="cuda" needs an NVIDIA GPU with its driver, and the "cuda" extra of StreamKeRNL, but Numba '
+            'finds no GPU here. Use device="cpu".'
+        )
+
+
+@kernel
+def serve_stream(state: LearnerState, buffers: Buffers, stream: int, first: int, stop: int, outcome: int) -> int:
+    if first == CHECK:
+        return first_bad_row(state.validator, buffers, stream)
+    return outcome if first > 0 and outcome < 0 else run_rows(state, buffers, LEARN, stream, first, stop)
+
+
+def launcher(states: Sequence[LearnerState], buffers: Buffers) -> Callable[..., None]:
+    """Returns `launch(addresses, feed, feed_address, outcomes, first, stop)`, which waits for its kernel."""
+    if SIMULATED:
+        return _simulated(states)
+    compiled = _device_kernel(states[0].structure, buffers.structure)
+
+    def launch(addresses: Any, buffers: Buffers, *arguments: Any) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Grid size")  # it is the number of streams, which is the user's choice
+            compiled[len(states), WARP](addresses, *arguments)
+        cuda.synchronize()
+
+    return launch
+
+
+def compile_ptx(state: LearnerState, buffers: Buffers, capability: tuple[int, int] = OLDEST) -> str:
+    """The kernel's PTX. It needs NVIDIA's compiler library, but no GPU."""
+    return str(cuda.compile_ptx(_kernel_source(state.structure, buffers.structure), ARGUMENTS, cc=capability)[0])
+
+
+@cache
+def _device_kernel(state: Structure, buffers: Structure) -> Any:
+    return cuda.jit(ARGUMENTS)(_kernel_source(state, buffers))
+
+
+def _kernel_source(state: Structure, buffers: Structure) -> Callable[..., None]:
+    as_machine, as_buffers = (
+        compiled_only(
+            "a record", record_type(kind), lambda context, builder, address: builder.inttoptr(address, HEADER)
+        )
+        for kind in (state, buffers)
+    )
+
+    def serve_streams(addresses: Any, buffers_address: int, outcomes: Any, first: int, stop: int) -> None:
+        stream: Any = np.int64(cuda.blockIdx.x)
+        earlier = outcomes[stream]
+        outcomes[stream] = serve_stream(
+            as_machine(addresses[stream]), as_buffers(buffers_address), stream, first, stop, earlier
+        )
+
+    return serve_streams
+
+
+def _compile_part(body: Callable[..., Any], kinds: tuple[Any, ...], inline: bool) -> Any:
+    from numba.cuda.compiler import compile_cuda  # the simulator has none
+
+    # Left to itself, Numba would ask a GPU for its capability. Machine code is made later, for the real one.
+    return compile_cuda(body, None, kinds, forceinline=inline, cc=OLDEST)
+
+
+COMPILERS[True] = _compile_part
+
+
+def _simulated(states: Sequence[LearnerState]) -> Callable[..., None]:
+    """Numba's simulator runs the same kernels uncompiled, with a Python thread for each of the GPU's."""
+
+    @cuda.jit
+    def serve_streams(
+        addresses: Any, buffers: Buffers, buffers_address: int, outcomes: Any, first: int, stop: int
+    ) -> None:
+        stream = cuda.blockIdx.x
+        team.rank, team.size, team.barrier, team.gather = cuda.threadIdx.x, SIMULATED_THREADS, barrier.wait, gather
+        records = view_at(int(addresses[stream]), states[stream]), view_at(buffers_address, buffers)
+        try:
+            with np.errstate(all="ignore"):  # a GPU does not warn
+                outcomes[stream] = serve_stream(*records, stream, first, stop, int(outcomes[stream]))
+        except BaseException:
+            barrier.abort()
+            raise
+
+    def gather(value: Any) -> list[Any]:
+        barrier.wait()
+        values[team.rank] = value
+        barrier.wait()
+        return list(values)
+
+    barrier, values = threading.Barrier(SIMULATED_THREADS), [None] * SIMULATED_THREADS
+    return lambda *arguments: serve_streams[len(states), SIMULATED_THREADS](*arguments)

@@ -1,0 +1,95 @@
+"""KeRNL's twin: a copy of a layer that runs with small noise, and the sums of that noise.
+
+    twin   = cell(W [twin, 1, x]) + sigma * noise
+    Gamma  = decay * (Gamma - Omega)      = -sum of lag * decay^lag * noise[t - lag] = dOmega / dgamma
+    Omega  = decay * Omega + noise        =  sum of decay^lag * noise[t - lag]
+
+The noise comes after the cell, so that it counts in Omega at lag 0. Algorithm 1 of the paper adds it before
+the weights, which is one tick off.
+"""
+
+from streamkernl.jit import (
+    Cube,
+    Record,
+    Setting,
+    kernel,
+    lanes,
+    multiply,
+    next_key,
+    stored,
+    total,
+    where,
+    white_noise,
+    wipe,
+    zeros,
+)
+from streamkernl.network.layer import Layer, recurrent_weights
+from streamkernl.network.tape import Tape, activate
+
+LINEAR_RANGE = 0.1  # the root-mean-square gap past which the twin is a different trajectory, not a perturbed one
+
+
+class Twin(Record):
+    sigma: Setting
+    tape: Tape = stored("tape")  # one slot an episode
+    gap: Cube = stored("gap")  # [episode, 1, unit]: the twin's h less the layer's
+    response: Cube = stored("response")  # [episode, gate, unit]: the recurrent weights times the gap
+    omega: Cube = stored("omega")  # [episode, variable, unit]
+    lagged: Cube = stored("lagged")  # [episode, variable, unit]: the paper's capital Gamma
+
+    def __init__(self, layer: Layer, sigma: float) -> None:
+        real, episodes = layer.real, len(layer.blame)
+        super().__init__(
+            real,
+            sigma=sigma,
+            tape=Tape(real, layer.cell, episodes, episodes),
+            gap=zeros(real, episodes, 1, layer.units),
+            response=zeros(real, episodes, *layer.tape.net.shape[1:]),
+            omega=zeros(real, *layer.blame.shape),
+            lagged=zeros(real, *layer.blame.shape),
+        )
+
+
+@kernel
+def clear_twin(twin: Twin) -> None:
+    wipe(twin.tape.state, twin.gap, twin.response, twin.omega, twin.lagged)
+
+
+@kernel
+def advance_twin(twin: Twin, layer: Layer, slot: int, episodes: int, key: int, has_response: bool) -> None:
+    """One tick, with the decay that stands in the layer's `carry`."""
+    tape, units = twin.tape, layer.units
+    if not has_response:
+        multiply(twin.response, recurrent_weights(layer), twin.gap[:episodes, 0], False, True)
+    for e in range(episodes):
+        for gate in range(len(layer.drives)):
+            for j in lanes(units):
+                tape.net[e, gate, j] = layer.tape.net[e, gate, j] + twin.response[e, gate, j]
+    activate(tape, 0, 0, 0, episodes)
+    variables = tape.state.shape[1]
+    for e in range(episodes):
+        for variable in range(variables):
+            own_key = next_key(key, e * variables + variable)
+            for j in lanes(units):
+                noise = where(j < units, white_noise(own_key, j, twin.sigma * 0 + 1), 0.0)
+                decay, omega = layer.tape.carry[slot + e, variable, j], twin.omega[e, variable, j]
+                tape.state[e, variable, j] += twin.sigma * noise
+                twin.lagged[e, variable, j] = decay * (twin.lagged[e, variable, j] - omega)
+                twin.omega[e, variable, j] = decay * omega + noise
+        distance = 0.0
+        for j in lanes(units):
+            gap = tape.state[e, 0, j] - layer.tape.state[slot + e, 0, j]
+            twin.gap[e, 0, j] = gap
+            distance += gap * gap
+        if not total(distance) / units < LINEAR_RANGE**2:
+            restart_twin(twin, layer, slot, e)
+
+
+@kernel
+def restart_twin(twin: Twin, layer: Layer, slot: int, e: int) -> None:
+    """Nothing else pulls the twin back, so a chaotic layer would lose it for good."""
+    for j in lanes(layer.units):
+        twin.gap[e, 0, j] = 0.0
+        for variable in range(twin.omega.shape[1]):
+            twin.tape.state[e, variable, j] = layer.tape.state[slot + e, variable, j]
+            twin.omega[e, variable, j] = twin.lagged[e, variable, j] = 0.0
