@@ -98,7 +98,7 @@ class Forecaster(RawModel):
         `features` maps names to columns, as a data frame does, or holds a mapping for each row. Known
         features serve as each earlier row's `ahead`, and may run on for `horizon` rows past the series.
         """
-        values = own_values(series)
+        values = as_cells(series, "series", as_number)
         with self._lock:
             return Forecast(self._run(values, self._checked_table(features, len(values), has_header(features))))
 
@@ -187,12 +187,6 @@ class Forecaster(RawModel):
 def has_header(features: Any) -> bool:
     """Whether features come as named columns, where a list of rows names only what each row has."""
     return hasattr(features, "items")
-
-
-def own_values(series: Any) -> np.ndarray:
-    """The checked values, in an array that no other thread can change afterwards."""
-    values: np.ndarray = as_cells(as_cells(series, "series", as_number).copy(), "series", as_number)
-    return values
 
 
 def _ticks_of(ahead: Any) -> Any:

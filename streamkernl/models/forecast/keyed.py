@@ -12,9 +12,9 @@ import numpy as np
 from streamkernl.atomic import complete
 from streamkernl.checkpoint import Arrays, Model, take
 from streamkernl.limits import MOST_KEYS
-from streamkernl.models.blocks.columns import Column, Features, as_table
+from streamkernl.models.blocks.columns import Column, Features, as_cells, as_number, as_table
 from streamkernl.models.blocks.model import from_bytes, to_bytes
-from streamkernl.models.forecast.forecaster import Ahead, Forecaster, has_header, own_values
+from streamkernl.models.forecast.forecaster import Ahead, Forecaster, has_header
 from streamkernl.models.forecast.memory import feature_bytes, measured_bytes
 from streamkernl.models.forecast.results import Forecast
 from streamkernl.models.forecast.runs import Run
@@ -83,7 +83,7 @@ class KeyedForecaster(Model):
 
     def run(self, keys: Sequence[Key], series: Any, features: Any = None) -> Forecast:
         """Row t is the forecast for `keys[t]` after `series[t]`. All rows are checked first."""
-        values, table = own_values(series), {} if features is None else as_table(features)
+        values, table = as_cells(series, "series", as_number), {} if features is None else as_table(features)
         keys = [_as_key(key) for key in keys]
         for name, column in {"keys": keys, **{f"feature {name!r}": table[name] for name in table}}.items():
             if len(column) != len(values):

@@ -46,8 +46,8 @@ def test_a_forecaster(call):
     assert_whole_or_unchanged(forecaster, call, then=lambda model: model.update(2.0))
 
 
-def test_an_update_of_a_key():
-    assert_whole_or_unchanged(keyed_forecaster, lambda model: model.update("a", 1.0, {"x": 2.0}))
+def test_an_update_of_a_key_with_a_new_feature():
+    assert_whole_or_unchanged(keyed_forecaster, lambda model: model.update("a", 1.0, {"x": 2.0, "new": 1.0}))
 
 
 def test_a_run_of_keys_stops_after_a_whole_row(monkeypatch):
@@ -76,6 +76,10 @@ def test_a_fleet_stops_with_all_streams_at_one_tick(with_features, threads, monk
 
 def test_a_step_of_a_fleet():
     assert_whole_or_unchanged(fleet, lambda model: model.step([1.0, 2.0], {"x": [3.0, 4.0]}))
+
+
+def test_a_reset_of_a_fleet():
+    assert_whole_or_unchanged(fleet, lambda model: model.reset())
 
 
 @pytest.mark.parametrize("is_fleet", [False, True])
