@@ -59,7 +59,7 @@ class Known(Record):
         self.cusum.widen(len(self.columns))
         self.strides = widened(self.strides, len(self.columns))
 
-    def upgrade(self) -> None:
+    def convert_weights(self) -> None:
         """Format 1 kept the weights in `unit`, which was the series' usual change."""
         self.regression.weights[:] *= self.unit.size[0]
 

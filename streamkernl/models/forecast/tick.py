@@ -47,6 +47,9 @@ class Core(Record):
     def network(self) -> Recurrent:
         return self.experts.network
 
+    def upgrade(self) -> None:
+        self.known.convert_weights()  # loading upgrades only records with arrays of their own, and it had none
+
     def reset(self) -> None:
         self.schedule.reset()
         self.changes.reset()

@@ -1,5 +1,7 @@
 """Effects of features that are rare, or that change in mid-stream."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -40,6 +42,12 @@ def test_a_flags_new_effect_is_followed(rate, before, after):
     flag = rng.random(len(TICKS)) < rate
     series = DAILY + np.where(IS_LATE, after, before) * flag + 10 * rng.normal(size=len(TICKS))
     assert (forecasts(series, flag) - DAILY)[flag & (TICKS > 5700)].mean() == pytest.approx(after, abs=20)
+
+
+def test_an_effect_that_was_saved_in_format_1_is_kept():
+    forecaster = sk.load(Path(__file__).with_name("known_format1.npz"))  # it learned an effect of 300
+    effect = forecaster.predict({"a": 1}).point - forecaster.predict({"a": 0}).point
+    assert effect == pytest.approx(300, abs=5)
 
 
 def test_one_outlier_on_a_flag_does_not_change_its_effect():
