@@ -4,13 +4,13 @@ from typing import Any
 
 from streamkernl.engine.buffers import Buffers, Validator, first_bad_row
 from streamkernl.jit import Record, Size, call
-from streamkernl.jit.objects import Known, identity, read_row
+from streamkernl.jit.objects import ObjectIds, identity, read_row
 
 REFUSED, UNREAD = -2, -3
 
 
 class Door(Record):
-    known: Known
+    known: ObjectIds
     validator: Validator
     row: Buffers  # of one tick
     state: Size  # its address; as a plain number, it lets all rules share the code below

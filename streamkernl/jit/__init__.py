@@ -10,10 +10,10 @@ for 16 vector lanes; compiled for a GPU, where it stands for the threads of a wa
 from streamkernl.jit import record_access  # noqa: F401  (teaches Numba to read records)
 from streamkernl.jit.cache import Entry, call, entry
 from streamkernl.jit.compiler import hook, kernel, subroutine
+from streamkernl.jit.cpu import flush_denormals, restore_denormals
 from streamkernl.jit.functions import clamp, exp, log, rough_rsqrt, sigmoid, sqrt, tanh, where
 from streamkernl.jit.lanes import add_in_turns, anywhere, each, lanes, largest, total
 from streamkernl.jit.noise import next_key, white_noise
-from streamkernl.jit.processor import flush_denormals, restore_denormals
 from streamkernl.jit.products import (
     add_outer,
     copy,

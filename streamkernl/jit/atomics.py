@@ -6,11 +6,11 @@ from typing import Any
 from numba import types
 
 from streamkernl.jit.primitives import I32, call_llvm, compiled_only
-from streamkernl.jit.views import Parts
+from streamkernl.jit.views import ViewParts
 
 
 def _cell(builder: Any, cells: Any) -> Any:
-    return Parts.of(builder, cells).data
+    return ViewParts.of(builder, cells).data
 
 
 def _replace(context: Any, builder: Any, cells: Any, old: Any, new: Any) -> Any:

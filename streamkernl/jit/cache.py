@@ -25,7 +25,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
-from streamkernl.jit import processor
+from streamkernl.jit import cpu
 from streamkernl.jit.compiler import OPTIONS, EntryCompiler
 from streamkernl.jit.objects import BORROWED
 from streamkernl.jit.primitives import I64, compiled_only
@@ -105,7 +105,7 @@ def _path(owners: list[Any], kinds: tuple[Any, ...]) -> Path:
     facts = (
         [f"{owner.__module__}.{owner.__qualname__}" for owner in owners],
         [kind.name for kind in kinds],
-        (SOURCES, OPTIONS, processor.description()),
+        (SOURCES, OPTIONS, cpu.description()),
         (numba.__version__, llvmlite.__version__, sys.version),
     )
     return folder() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.code"
@@ -137,9 +137,9 @@ def _write(path: Path, result: Any) -> None:
             stale.unlink()
 
 
-def _emit_call(context: Any, builder: Any, address: Any, *values: Any) -> Any:
+def emit_call(context: Any, builder: Any, address: Any, *values: Any) -> Any:
     routine = ir.FunctionType(I64, [value.type for value in values])
     return builder.call(builder.inttoptr(address, routine.as_pointer()), values)
 
 
-call = compiled_only("call", types.int64, _emit_call)  # (entry.address, *arguments); a record may be its address
+call = compiled_only("call", types.int64, emit_call)  # (entry.address, *arguments); a record may be its address

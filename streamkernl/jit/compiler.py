@@ -92,7 +92,7 @@ def define_once(
     return cgutils.get_or_insert_function(builder.module, kind, name)
 
 
-def _compile_for_processor(body: Callable[..., Any], kinds: tuple[Any, ...], inline: bool) -> Any:
+def _compile_for_cpu(body: Callable[..., Any], kinds: tuple[Any, ...], inline: bool) -> Any:
     flags = Flags()
     cpu_target.options.parse_as_flags(flags, {**OPTIONS, "nopython": True, "forceinline": inline})
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
@@ -100,7 +100,7 @@ def _compile_for_processor(body: Callable[..., Any], kinds: tuple[Any, ...], inl
     return compile_extra(*contexts, body, kinds, None, flags, {}, pipeline_class=_PartCompiler)
 
 
-COMPILERS = {False: _compile_for_processor}  # by whether they are for a GPU; `streamkernl.parallel.cuda` adds the other
+COMPILERS = {False: _compile_for_cpu}  # by whether they are for a GPU; `streamkernl.parallel.cuda` adds the other
 
 
 @functools.cache
@@ -139,11 +139,11 @@ def hook(declaration: Function) -> Function:
     return dispatch  # type: ignore[return-value]
 
 
-def by_device(on_processor: Callable[..., Any], on_gpu: Callable[..., Any]) -> Callable[[Function], Function]:
+def by_device(on_cpu: Callable[..., Any], on_gpu: Callable[..., Any]) -> Callable[[Function], Function]:
     """A kernel that each device does in its own way. The decorated body is for Python alone."""
 
     def register(function: Function) -> Function:
-        primitive(function)(lambda gpu, *kinds: call_to(on_gpu if gpu else on_processor, gpu, kinds))
+        primitive(function)(lambda gpu, *kinds: call_to(on_gpu if gpu else on_cpu, gpu, kinds))
         return function
 
     return register

@@ -8,8 +8,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from streamkernl.jit import processor
-from streamkernl.jit.pack import Expression, Mask, Pack, common, convert, lanewise
+from streamkernl.jit import cpu
+from streamkernl.jit.pack import Expression, MaskType, PackType, common, convert, lanewise
 from streamkernl.jit.primitives import Meaning, call_llvm, constant, primitive, shuffle, vector_of
 
 LN2_HIGH = 0.693145751953125  # ln 2 in so few bits that its multiples are exact
@@ -86,12 +86,12 @@ def _by_halves(x: Expression, instruction: str, operands: Callable[[Any], tuple[
 
 def _rough_rsqrt(x: Expression) -> Expression:
     builder = x.builder
-    if x.kind == Pack(32, 16) and processor.has("avx512f"):
+    if x.kind == PackType(32, 16) and cpu.has("avx512f"):
         every_lane = ir.IntType(16)(-1)
         return x.like(call_llvm(builder, "llvm.x86.avx512.rsqrt14.ps.512", x.kind.llvm, x.value, x.value, every_lane))
-    if x.kind == Pack(32, 16) and processor.has("avx"):
+    if x.kind == PackType(32, 16) and cpu.has("avx"):
         return _by_halves(x, "llvm.x86.avx.rsqrt.ps.256", lambda half: (half,))
-    if x.kind == Pack(64, 16) and processor.has("avx512f"):
+    if x.kind == PackType(64, 16) and cpu.has("avx512f"):
         root = _by_halves(x, "llvm.x86.avx512.rsqrt14.pd.512", lambda half: (half, half, ir.IntType(8)(-1)))
         for _ in range(2):  # each of Newton's steps doubles the 14 good bits
             root = root * 0.5 * (x.like(1) - x * root * root) + root
@@ -145,10 +145,10 @@ def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 @primitive(where)
 def _where(gpu: bool, condition: Any, *kinds: Any) -> Meaning:
-    if not isinstance(condition, Mask | types.Boolean):
+    if not isinstance(condition, MaskType | types.Boolean):
         return None
-    values = common(*kinds) or Pack(32)
-    pack = Pack(values.bits, max(values.width, getattr(condition, "width", 1)))
+    values = common(*kinds) or PackType(32)
+    pack = PackType(values.bits, max(values.width, getattr(condition, "width", 1)))
 
     def emit(context: Any, builder: Any, choice: Any, *options: Any) -> Any:
         pairs = zip(kinds, options, strict=True)

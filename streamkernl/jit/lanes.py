@@ -10,20 +10,20 @@ from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl, lower_builtin
 from numba.extending import models, register_model
 
-from streamkernl.jit import processor
+from streamkernl.jit import cpu
 from streamkernl.jit.compiler import call_to
 from streamkernl.jit.functions import where
-from streamkernl.jit.pack import Expression, Mask, Pack
+from streamkernl.jit.pack import Expression, MaskType, PackType
 from streamkernl.jit.primitives import I32, I64, Meaning, on_gpu, primitive, shuffle, splat
 from streamkernl.jit.storage import WIDTH
-from streamkernl.jit.team import WARP, emit_barrier, emit_exchange, emit_rank, emit_vote, team
+from streamkernl.jit.warp import WARP_SIZE, emit_barrier, emit_exchange, emit_rank, emit_vote, warp
 
 
 def each(count: int) -> Iterator[int]:
     """`range(count)` for independent turns: one at a time on a processor, shared out on a GPU."""
-    team.barrier()
-    yield from range(team.rank, count, team.size)
-    team.barrier()
+    warp.barrier()
+    yield from range(warp.rank, count, warp.size)
+    warp.barrier()
 
 
 def lanes(count: int, backwards: Any = False) -> Iterator[Any]:
@@ -37,17 +37,17 @@ def lanes(count: int, backwards: Any = False) -> Iterator[Any]:
 
 def total(value: Any) -> Any:
     """The sum over lanes of what a `lanes` loop has accumulated."""
-    return sum(team.gather(value))
+    return sum(warp.gather(value))
 
 
 def largest(value: Any) -> Any:
     """Like `total`, for the maximum."""
-    return max(team.gather(value))
+    return max(warp.gather(value))
 
 
 def anywhere(condition: Any) -> Any:
     """Whether a comparison holds in any lane."""
-    return any(team.gather(condition))
+    return any(warp.gather(condition))
 
 
 def add_in_turns(sums: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
@@ -62,22 +62,22 @@ def _add_to_first(sums: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
 @primitive(add_in_turns)
 def _add_in_turns(gpu: bool, sums: Any, term: Any) -> Meaning:
     # A pack of several registers is several chains already, and a second sum would only crowd them.
-    in_one_register = not gpu and processor.has("avx512f") and getattr(term, "bits", 32) == 32
+    in_one_register = not gpu and cpu.has("avx512f") and getattr(term, "bits", 32) == 32
     return call_to(add_in_turns if in_one_register else _add_to_first, gpu, (sums, term))
 
 
-class Lane(types.Type):
+class LaneType(types.Type):
     """The index of the first of WIDTH lanes."""
 
 
-class Loop(types.SimpleIteratorType):
+class LoopType(types.SimpleIteratorType):
     def __init__(self, index: Any) -> None:
         super().__init__(f"loop({index})", index)
 
 
-LANE = Lane("lane")
-register_model(Lane)(lambda manager, kind: models.PrimitiveModel(manager, kind, I64))
-register_model(Loop)(
+LANE = LaneType("lane")
+register_model(LaneType)(lambda manager, kind: models.PrimitiveModel(manager, kind, I64))
+register_model(LoopType)(
     lambda manager, kind: models.StructModel(
         manager, kind, [("next", types.EphemeralPointer(types.int64)), ("count", types.int64), ("step", types.int64)]
     )
@@ -95,13 +95,13 @@ def lane_numbers(builder: Any, kind: Any, index: Any) -> Any:
 def _define_loop(function: Any, width: int) -> None:
     @primitive(function)
     def define(gpu: bool, *kinds: Any) -> Meaning:
-        kind = Loop(types.int64 if gpu or width == 1 else LANE)
+        kind = LoopType(types.int64 if gpu or width == 1 else LANE)
 
         def emit(context: Any, builder: Any, count: Any, backwards: Any = None) -> Any:
             first, step = I64(0), I64(width)
             if gpu:
                 emit_barrier(builder)
-                first, step = emit_rank(builder), I64(WARP)
+                first, step = emit_rank(builder), I64(WARP_SIZE)
             elif backwards is not None:
                 backwards = context.cast(builder, backwards, kinds[1], types.boolean)
                 first = builder.select(backwards, builder.and_(builder.sub(count, I64(1)), I64(-width)), first)
@@ -117,7 +117,7 @@ _define_loop(each, 1)
 _define_loop(lanes, WIDTH)
 
 
-@lower_builtin("getiter", Loop)
+@lower_builtin("getiter", LoopType)
 def _start(context: Any, builder: Any, sig: Any, values: Any) -> Any:
     return values[0]
 
@@ -136,17 +136,17 @@ def _turn(context: Any, builder: Any, sig: Any, values: Any, result: Any) -> Non
 
 
 _turn.__module__ = __name__  # CUDA takes only the definitions that come from outside Numba
-lower_builtin("iternext", Loop)(_turn)
+lower_builtin("iternext", LoopType)(_turn)
 
 
 def _define_comparison(function: Any, relation: str) -> None:
-    @primitive(function, (Lane, types.Integer))
+    @primitive(function, (LaneType, types.Integer))
     def define(gpu: bool, lane: Any, bound: Any) -> Meaning:
         def emit(context: Any, builder: Any, index: Any, value: Any) -> Any:
             value = splat(builder, context.cast(builder, value, bound, types.int32), WIDTH)
             return builder.icmp_signed(relation, lane_numbers(builder, lane, index), value)
 
-        return (Mask(WIDTH), emit) if lane == LANE and isinstance(bound, types.Integer) else None
+        return (MaskType(WIDTH), emit) if lane == LANE and isinstance(bound, types.Integer) else None
 
 
 _define_comparison(operator.lt, "<")
@@ -156,20 +156,20 @@ _define_comparison(operator.eq, "==")
 def _define_reduction(function: Any, combine: Callable[[Expression, Any], Expression]) -> None:
     @primitive(function)
     def define(gpu: bool, kind: Any) -> Meaning:
-        if not isinstance(kind, Pack):  # a sum that type inference has so far seen only as 0.0
+        if not isinstance(kind, PackType):  # a sum that type inference has so far seen only as 0.0
             return kind, lambda context, builder, value: value
 
         def emit(context: Any, builder: Any, value: Any) -> Any:
-            width = WARP if gpu else kind.width
+            width = WARP_SIZE if gpu else kind.width
             while width := width // 2:
                 if gpu:
                     value = combine(Expression(builder, kind, value), emit_exchange(builder, value, width)).value
                 else:
                     low, high = (shuffle(builder, value, value, range(k, k + width)) for k in (0, width))
-                    value = combine(Expression(builder, Pack(kind.bits, width), low), high).value
+                    value = combine(Expression(builder, PackType(kind.bits, width), low), high).value
             return builder.extract_element(value, I32(0)) if kind.width > 1 else value
 
-        return Pack(kind.bits), emit
+        return PackType(kind.bits), emit
 
 
 _define_reduction(total, operator.add)

@@ -5,7 +5,7 @@ from typing import Any
 from numba import types
 
 from streamkernl.jit.lanes import LANE, lane_numbers
-from streamkernl.jit.pack import Expression, Pack
+from streamkernl.jit.pack import Expression, PackType
 from streamkernl.jit.primitives import I32, I64, Meaning, constant, primitive, splat
 from streamkernl.jit.storage import WIDTH
 
@@ -54,7 +54,7 @@ def _next_key(gpu: bool, *kinds: Any) -> Meaning:
 
 @primitive(white_noise)
 def _white_noise(gpu: bool, _: Any, lane: Any, real: Any) -> Meaning:
-    pack = Pack(real.bits, WIDTH if lane == LANE else 1)
+    pack = PackType(real.bits, WIDTH if lane == LANE else 1)
 
     def emit(context: Any, builder: Any, key: Any, index: Any, scale: Any) -> Any:
         numbers = lane_numbers(builder, lane, index)

@@ -21,16 +21,16 @@ TYPE, DATA, NDIM, SHAPE, STRIDES, DTYPE = (HEAD + 8 * word for word in (-1, 0, 1
 POINTER = ir.IntType(8).as_pointer()
 
 
-class Borrowed(types.Type):
+class BorrowedType(types.Type):
     """A Python object that the caller keeps alive."""
 
 
-BORROWED = Borrowed("borrowed")
-register_model(Borrowed)(lambda manager, kind: models.PrimitiveModel(manager, kind, I64))
-unbox(Borrowed)(lambda kind, given, call: NativeValue(call.builder.ptrtoint(given, I64)))
+BORROWED = BorrowedType("borrowed")
+register_model(BorrowedType)(lambda manager, kind: models.PrimitiveModel(manager, kind, I64))
+unbox(BorrowedType)(lambda kind, given, call: NativeValue(call.builder.ptrtoint(given, I64)))
 
 
-class Known(Record):
+class ObjectIds(Record):
     """Where this process keeps the objects that rows are recognised by."""
 
     none: Size
@@ -42,7 +42,7 @@ class Known(Record):
     numbers: Indices
 
 
-KNOWN = Known(
+OBJECT_IDS = ObjectIds(
     "float64",
     none=id(None),
     array=id(np.ndarray),
@@ -87,7 +87,7 @@ failed = compiled_only("failed", types.boolean, _emit_failed)  # whether the las
 
 
 @kernel
-def _read_number(known: Known, given: int, row: Any, k: int) -> Any:
+def _read_number(known: ObjectIds, given: int, row: Any, k: int) -> Any:
     if given == known.none:
         row[k] = math.nan
         return True
@@ -100,7 +100,7 @@ def _read_number(known: Known, given: int, row: Any, k: int) -> Any:
 
 
 @subroutine
-def read_row(known: Known, given: int, row: Any) -> Any:
+def read_row(known: ObjectIds, given: int, row: Any) -> Any:
     """Fill `row` from the object at this address, with NaN for None. Returns whether the object fitted."""
     kind, width = word_at(given + TYPE), len(row)
     if kind == known.array:

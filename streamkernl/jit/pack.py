@@ -18,7 +18,7 @@ from streamkernl.jit.primitives import I64, Meaning, call_llvm, constant, primit
 PLAIN = (types.Integer, types.Float, types.Boolean)
 
 
-class Pack(types.Type):
+class PackType(types.Type):
     def __init__(self, bits: int, width: int = 1) -> None:
         self.bits, self.width = bits, width
         super().__init__(f"real{bits}x{width}")
@@ -31,60 +31,60 @@ class Pack(types.Type):
     def llvm(self) -> Any:
         return vector_of(self.element, self.width)
 
-    def unify(self, context: Any, other: Any) -> "Pack | None":
+    def unify(self, context: Any, other: Any) -> "PackType | None":
         return common(self, other)
 
     def can_convert_from(self, context: Any, other: Any) -> Any:
         return Conversion.safe if common(self, other) == self else None
 
 
-class Mask(types.Type):
+class MaskType(types.Type):
     """The result of a comparison in each lane."""
 
     def __init__(self, width: int) -> None:
         self.width = width
         super().__init__(f"mask{width}")
 
-    def unify(self, context: Any, other: Any) -> "Mask | None":
+    def unify(self, context: Any, other: Any) -> "MaskType | None":
         return self if other == types.boolean else None  # as when a sum is first seen as 0.0
 
 
-register_model(Pack)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm))
-register_model(Mask)(
+register_model(PackType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm))
+register_model(MaskType)(
     lambda manager, kind: models.PrimitiveModel(manager, kind, ir.VectorType(ir.IntType(1), kind.width))
 )
 
 
 def truth(width: int) -> Any:
-    return types.boolean if width == 1 else Mask(width)
+    return types.boolean if width == 1 else MaskType(width)
 
 
-def common(*kinds: Any) -> Pack | None:
+def common(*kinds: Any) -> PackType | None:
     """The pack that all these numbers widen to."""
-    packs = [kind for kind in kinds if isinstance(kind, Pack)]
-    if not packs or not all(isinstance(kind, (Pack, *PLAIN)) for kind in kinds):
+    packs = [kind for kind in kinds if isinstance(kind, PackType)]
+    if not packs or not all(isinstance(kind, (PackType, *PLAIN)) for kind in kinds):
         return None
-    return Pack(max(pack.bits for pack in packs), max(pack.width for pack in packs))
+    return PackType(max(pack.bits for pack in packs), max(pack.width for pack in packs))
 
 
-def convert(context: Any, builder: Any, source: Any, target: Pack, value: Any) -> Any:
-    if not isinstance(source, Pack):
+def convert(context: Any, builder: Any, source: Any, target: PackType, value: Any) -> Any:
+    if not isinstance(source, PackType):
         value = context.cast(builder, value, source, getattr(types, f"float{target.bits}"))
-        source = Pack(target.bits)
+        source = PackType(target.bits)
     if source.bits != target.bits:
         resize = builder.fpext if source.bits < target.bits else builder.fptrunc
         value = resize(value, vector_of(target.element, source.width))
     return value if source.width == target.width else splat(builder, value, target.width)
 
 
-for _source in (Pack, *PLAIN):
-    lower_cast(_source, Pack)(convert)
+for _source in (PackType, *PLAIN):
+    lower_cast(_source, PackType)(convert)
 
 
 class Expression:
     """A pack while its code is being written, so that formulas can use Python's operators."""
 
-    def __init__(self, builder: Any, kind: Pack, value: Any, gpu: bool = False) -> None:
+    def __init__(self, builder: Any, kind: PackType, value: Any, gpu: bool = False) -> None:
         self.builder, self.kind, self.value, self.gpu = builder, kind, value, gpu
 
     def like(self, value: Any) -> "Expression":
@@ -141,7 +141,7 @@ def lanewise(function: Any, formula: Callable[..., Any], *patterns: Any, test: b
     def define(gpu: bool, *kinds: Any) -> Meaning:
         # Plain numbers give a plain number, which will not drag the packs that it meets up to float64.
         plain = not patterns and all(isinstance(kind, PLAIN) for kind in kinds)
-        pack = Pack(64) if plain else common(*kinds)
+        pack = PackType(64) if plain else common(*kinds)
         if pack is None:
             return None
 
@@ -153,7 +153,7 @@ def lanewise(function: Any, formula: Callable[..., Any], *patterns: Any, test: b
         return truth(pack.width) if test else types.float64 if plain else pack, emit
 
 
-_PAIRS = [(Pack, types.Any), *((plain, Pack) for plain in PLAIN)]
+_PAIRS = [(PackType, types.Any), *((plain, PackType) for plain in PLAIN)]
 for _name in ("add", "sub", "mul", "truediv"):
     for _operator in (getattr(operator, _name), getattr(operator, f"i{_name}")):
         lanewise(_operator, getattr(operator, _name), *_PAIRS)
@@ -161,24 +161,24 @@ for _name, _relation in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==
     lanewise(getattr(operator, _name), lambda a, b, r=_relation: a.compare(r, b), *_PAIRS, test=True)
 lanewise(min, Expression.at_most, *_PAIRS)
 lanewise(max, Expression.at_least, *_PAIRS)
-lanewise(abs, abs, (Pack,))
-lanewise(operator.neg, lambda x: x * -1, (Pack,))
+lanewise(abs, abs, (PackType,))
+lanewise(operator.neg, lambda x: x * -1, (PackType,))
 
 
 def _to_plain(function: Any, result: Any, emit: Callable[..., Any]) -> None:
-    @primitive(function, (Pack,))
+    @primitive(function, (PackType,))
     def define(gpu: bool, *kinds: Any) -> Meaning:
-        if len(kinds) == 1 and isinstance(kinds[0], Pack) and kinds[0].width == 1:
+        if len(kinds) == 1 and isinstance(kinds[0], PackType) and kinds[0].width == 1:
             return result, lambda context, builder, value: emit(context, builder, kinds[0], value)
         return None
 
 
 _to_plain(int, types.int64, lambda context, builder, kind, value: builder.fptosi(value, I64))
-_to_plain(float, types.float64, lambda context, builder, kind, x: convert(context, builder, kind, Pack(64), x))
+_to_plain(float, types.float64, lambda context, builder, kind, x: convert(context, builder, kind, PackType(64), x))
 
 
-@primitive(operator.and_, (Mask, Mask))
+@primitive(operator.and_, (MaskType, MaskType))
 def _both(gpu: bool, first: Any, second: Any) -> Meaning:
-    if isinstance(first, Mask) and first == second:
+    if isinstance(first, MaskType) and first == second:
         return first, lambda context, builder, a, b: builder.and_(a, b)
     return None

@@ -14,7 +14,7 @@ from streamkernl.jit.lanes import each, lanes
 from streamkernl.jit.primitives import Meaning, primitive
 
 
-def _on_processor(define: Callable[..., Meaning]) -> Callable[[Function], Function]:
+def _on_cpu(define: Callable[..., Meaning]) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         primitive(function)(lambda gpu, *kinds: call_to(function, gpu, kinds) if gpu else define(*kinds))
         return function
@@ -22,7 +22,7 @@ def _on_processor(define: Callable[..., Meaning]) -> Callable[[Function], Functi
     return register
 
 
-@_on_processor(tiles.multiply)
+@_on_cpu(tiles.multiply)
 def multiply(out: Any, weights: Any, right: Any, add: Any, backwards: Any) -> None:
     """out[m, b, j] = sum over k of weights[b, j, k] * right[m, k], or `add` that to it.
 
@@ -38,7 +38,7 @@ def multiply(out: Any, weights: Any, right: Any, add: Any, backwards: Any) -> No
                 out[m, b, j] = product
 
 
-@_on_processor(tiles.multiply_transposed)
+@_on_cpu(tiles.multiply_transposed)
 def multiply_transposed(out: Any, weights: Any, left: Any, add: Any, backwards: Any) -> None:
     """out[m, k] = sum over b and j of left[m, b, j] * weights[b, j, k], or `add` that to it."""
     blocks, rows, columns = weights.shape
@@ -51,18 +51,18 @@ def multiply_transposed(out: Any, weights: Any, left: Any, add: Any, backwards: 
             out[m, k] = product
 
 
-@_on_processor(partial(tiles.multiply, steady=True))
+@_on_cpu(partial(tiles.multiply, steady=True))
 def multiply_steadily(out: Any, weights: Any, right: Any, add: Any, backwards: Any) -> None:
     """`multiply`, with bits that do not depend on how many rows come together. A lone row is a little slower."""
     multiply(out, weights, right, add, backwards)
 
 
-@_on_processor(partial(tiles.multiply_transposed, steady=True))
+@_on_cpu(partial(tiles.multiply_transposed, steady=True))
 def multiply_transposed_steadily(out: Any, weights: Any, left: Any, add: Any, backwards: Any) -> None:
     multiply_transposed(out, weights, left, add, backwards)
 
 
-@_on_processor(tiles.add_outer)
+@_on_cpu(tiles.add_outer)
 def add_outer(out: Any, left: Any, right: Any) -> None:
     """out[b, j, k] += sum over m of left[m, b, j] * right[m, k]"""
     blocks, rows, columns = out.shape
@@ -75,13 +75,13 @@ def add_outer(out: Any, left: Any, right: Any) -> None:
                 out[b, j, k] = product
 
 
-@_on_processor(tiles.read_pack)
+@_on_cpu(tiles.read_pack)
 def read_pack(row: Any, j: Any) -> Any:
     """`row[j]` in a `lanes` loop, for a row that has no padding. Lanes past its end read as 0."""
     return row[j]
 
 
-@_on_processor(tiles.copy)
+@_on_cpu(tiles.copy)
 def copy(target: Any, source: Any) -> None:
     """Fill a vector from another of the same precision. Neither needs padding, and they must not overlap."""
     for k in each(len(target)):

@@ -11,12 +11,12 @@ from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
 
-from streamkernl.jit.pack import Pack
+from streamkernl.jit.pack import PackType
 from streamkernl.jit.primitives import I64, Meaning, on_gpu, primitive, tag_memory
 from streamkernl.jit.records import ARRAYS, Structure
 from streamkernl.jit.storage import WIDTH
-from streamkernl.jit.team import emit_barrier, emit_rank
-from streamkernl.jit.views import Parts, View, cast
+from streamkernl.jit.views import ViewParts, ViewType, cast
+from streamkernl.jit.warp import emit_barrier, emit_rank
 
 HEADER = I64.as_pointer()
 
@@ -36,16 +36,16 @@ class RecordType(types.Type):
         return self.name, self.record
 
     def field_type(self, name: str) -> Any:
-        field, real = self.record.FIELDS[name], Pack(self.structure.bits)
+        field, real = self.record.FIELDS[name], PackType(self.structure.bits)
         if field.kind in ARRAYS:
-            return View(types.int64 if field.kind == "indices" else real, field.ndim, field.kind == "panels")
+            return ViewType(types.int64 if field.kind == "indices" else real, field.ndim, field.kind == "panels")
         if field.kind in ("int", "real"):
             return types.int64 if field.kind == "int" else real
         child = record_type(dict(self.structure.children)[name])
-        return child if field.kind == "record" else RecordList(child)
+        return child if field.kind == "record" else RecordListType(child)
 
 
-class RecordList(types.Type):
+class RecordListType(types.Type):
     """Points at two words of a header: the address of a table of records, and their number."""
 
     def __init__(self, item: RecordType) -> None:
@@ -54,7 +54,7 @@ class RecordList(types.Type):
 
 
 record_type = cache(RecordType)
-for _kind in (RecordType, RecordList):
+for _kind in (RecordType, RecordListType):
     register_model(_kind)(lambda manager, kind: models.PrimitiveModel(manager, kind, HEADER))
 
 
@@ -105,7 +105,7 @@ def _read(context: Any, builder: Any, kind: RecordType, header: Any, name: str) 
         data = _load_fixed(builder, header, field.word, context.get_value_type(result.scalar).as_pointer())
         words = [_load_fixed(builder, header, field.word + k) for k in range(1, 2 * field.ndim)]
         strides = [*words[field.ndim :], I64(WIDTH if result.panelled else 1)]
-        return Parts(data, words[: field.ndim], strides).joined(builder)
+        return ViewParts(data, words[: field.ndim], strides).joined(builder)
     scalar = context.get_value_type(result)
     if field.fixed:
         return _load_fixed(builder, header, field.word, scalar)
@@ -128,16 +128,16 @@ def _write(context: Any, builder: Any, sig: Any, values: Any, name: str) -> None
         emit_barrier(builder)
 
 
-@primitive(operator.getitem, (RecordList, types.Integer))
+@primitive(operator.getitem, (RecordListType, types.Integer))
 def _item(gpu: bool, kind: Any, index: Any) -> Meaning:
     def emit(context: Any, builder: Any, words: Any, at: Any) -> Any:
         return _load_record(builder, _load_fixed(builder, words, 0, HEADER), at, kind.item)
 
-    return (kind.item, emit) if isinstance(kind, RecordList) else None
+    return (kind.item, emit) if isinstance(kind, RecordListType) else None
 
 
-@primitive(len, (RecordList,))
+@primitive(len, (RecordListType,))
 def _count(gpu: bool, kind: Any) -> Meaning:
-    if isinstance(kind, RecordList):
+    if isinstance(kind, RecordListType):
         return types.int64, lambda context, builder, words: _load_fixed(builder, words, 1)
     return None

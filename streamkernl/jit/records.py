@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamkernl.jit.storage import WIDTH, Panels, address_of
-from streamkernl.jit.team import team
+from streamkernl.jit.warp import warp
 
 T = TypeVar("T")
 Scratch = Annotated[T, "scratch"]  # left out of checkpoints: it is rebuilt, derived or saved elsewhere
@@ -106,12 +106,12 @@ class Record:
         if field is None:
             self.__dict__[name] = value
         elif field.kind in ("int", "real"):
-            team.barrier()
-            if team.rank == 0 and field.kind == "int":
+            warp.barrier()
+            if warp.rank == 0 and field.kind == "int":
                 self.header[field.word] = value
-            elif team.rank == 0:
+            elif warp.rank == 0:
                 self._real_slot(field)[0] = value
-            team.barrier()
+            warp.barrier()
         else:
             words = self._describe(name, field, value)
             self.header[field.word : field.word + len(words)] = words

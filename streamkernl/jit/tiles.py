@@ -11,12 +11,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from streamkernl.jit import processor
+from streamkernl.jit import cpu
 from streamkernl.jit.compiler import define_once
-from streamkernl.jit.pack import Expression, Pack
+from streamkernl.jit.pack import Expression, PackType
 from streamkernl.jit.primitives import I32, I64, Meaning, call_llvm, constant, shuffle, splat
 from streamkernl.jit.storage import WIDTH
-from streamkernl.jit.views import Parts, View, load, store
+from streamkernl.jit.views import ViewParts, ViewType, load, store
 
 BUSY = 8  # independent sums that keep two fused multiply-add units busy
 CHAINS = 4  # the most parts that a lone row's sum is split into, to have that many
@@ -39,11 +39,11 @@ class Grid(NamedTuple):
 class Product:
     """Writes the code for out[r, c] = sum over t of left[r, t] * right[c, t]."""
 
-    def __init__(self, builder: Any, pack: Pack, arguments: list[Any], chains: int) -> None:
+    def __init__(self, builder: Any, pack: PackType, arguments: list[Any], chains: int) -> None:
         self.builder, self.pack, self.chains = builder, pack, chains
         self.out, self.left, self.right = (Grid(*arguments[k : k + 3]) for k in (0, 3, 6))
         self.rows, self.columns, self.terms, self.add, self.backwards = arguments[9:]
-        self.budget = max(1, processor.register_bytes() // (2 * WIDTH * pack.bits // 8))
+        self.budget = max(1, cpu.register_bytes() // (2 * WIDTH * pack.bits // 8))
 
     def cover(self, count: Any, sizes: list[int], body: Callable[[Any, int], None], backwards: Any = None) -> None:
         """Cut range(count) into runs of the given falling sizes, which end in 1."""
@@ -148,9 +148,11 @@ class Product:
         return packs[0]
 
 
-def _run(context: Any, builder: Any, view: View, form: str, grids: Any, counts: Any, flags: Any, steady: bool) -> None:
+def _run(
+    context: Any, builder: Any, view: ViewType, form: str, grids: Any, counts: Any, flags: Any, steady: bool
+) -> None:
     """A single row is what a stream waits on, so it has a routine of its own, which callers may inline."""
-    pack = Pack(view.item.bits, WIDTH)
+    pack = PackType(view.item.bits, WIDTH)
 
     def call(rows: Any) -> None:
         single = isinstance(rows, ir.Constant)
@@ -175,12 +177,12 @@ def _run(context: Any, builder: Any, view: View, form: str, grids: Any, counts: 
             call(counts[0])
 
 
-def _pack_count(builder: Any, panels: Parts) -> Any:
+def _pack_count(builder: Any, panels: ViewParts) -> Any:
     """Blocks lie end to end, in panels and in the cubes that go with them."""
     return builder.mul(panels.shape[0], builder.udiv(builder.add(panels.shape[1], I64(WIDTH - 1)), I64(WIDTH)))
 
 
-def _panel_stride(builder: Any, panels: Parts) -> Any:
+def _panel_stride(builder: Any, panels: ViewParts) -> Any:
     return builder.mul(panels.strides[1], I64(WIDTH))
 
 
@@ -192,7 +194,7 @@ def _flags(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
 
 def multiply(*kinds: Any, steady: bool = False) -> Meaning:
     def emit(context: Any, builder: Any, *values: Any) -> None:
-        out, weights, right = (Parts.of(builder, value) for value in values[:3])
+        out, weights, right = (ViewParts.of(builder, value) for value in values[:3])
         grids = (
             Grid(out.data, out.strides[0], I64(WIDTH)),
             Grid(right.data, right.strides[0], I64(1)),
@@ -208,7 +210,7 @@ def multiply(*kinds: Any, steady: bool = False) -> Meaning:
 
 def multiply_transposed(*kinds: Any, steady: bool = False) -> Meaning:
     def emit(context: Any, builder: Any, *values: Any) -> None:
-        out, weights, left = (Parts.of(builder, value) for value in values[:3])
+        out, weights, left = (ViewParts.of(builder, value) for value in values[:3])
         grids = (
             Grid(out.data, out.strides[0], I64(1)),
             Grid(left.data, left.strides[0], I64(WIDTH)),
@@ -222,7 +224,7 @@ def multiply_transposed(*kinds: Any, steady: bool = False) -> Meaning:
 
 def add_outer(*kinds: Any) -> Meaning:
     def emit(context: Any, builder: Any, *values: Any) -> None:
-        out, left, right = (Parts.of(builder, value) for value in values)
+        out, left, right = (ViewParts.of(builder, value) for value in values)
         with _chunks(builder, left.shape[0], DEPTH) as (first, count):
             grids = (
                 Grid(out.data, I64(WIDTH), _panel_stride(builder, out)),
@@ -240,16 +242,16 @@ def _first_lanes(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", numbers, splat(builder, builder.trunc(count, I32), WIDTH))
 
 
-def _load_lanes(builder: Any, pack: Pack, pointer: Any, mask: Any) -> Any:
+def _load_lanes(builder: Any, pack: PackType, pointer: Any, mask: Any) -> Any:
     name = f"llvm.masked.load.v{WIDTH}f{pack.bits}.p0"
     return call_llvm(builder, name, pack.llvm, pointer, I32(4), mask, constant(pack.llvm, 0.0))
 
 
 def read_pack(row: Any, index: Any) -> Meaning:
-    pack = Pack(row.item.bits, WIDTH)
+    pack = PackType(row.item.bits, WIDTH)
 
     def emit(context: Any, builder: Any, array: Any, first: Any) -> Any:
-        parts = Parts.of(builder, array)
+        parts = ViewParts.of(builder, array)
         mask = _first_lanes(builder, builder.sub(parts.shape[0], first))
         return _load_lanes(builder, pack, builder.gep(parts.data, [first]), mask)
 
@@ -257,10 +259,10 @@ def read_pack(row: Any, index: Any) -> Meaning:
 
 
 def copy(target: Any, source: Any) -> Meaning:
-    pack = Pack(target.item.bits, WIDTH)
+    pack = PackType(target.item.bits, WIDTH)
 
     def emit(context: Any, builder: Any, *values: Any) -> None:
-        to, origin = (Parts.of(builder, value) for value in values)
+        to, origin = (ViewParts.of(builder, value) for value in values)
         with _chunks(builder, to.shape[0], WIDTH) as (first, count):
             here, there = (builder.gep(view.data, [first]) for view in (origin, to))
             with builder.if_else(builder.icmp_signed("==", count, I64(WIDTH))) as (whole, part):

@@ -17,26 +17,26 @@ from numba.extending import models, register_model
 
 from streamkernl.jit.compiler import kernel
 from streamkernl.jit.lanes import LANE
-from streamkernl.jit.pack import Pack, convert
+from streamkernl.jit.pack import PackType, convert
 from streamkernl.jit.primitives import I64, Meaning, primitive, tag_memory
 from streamkernl.jit.storage import WIDTH
 
 
-class View(types.Type):
+class ViewType(types.Type):
     def __init__(self, item: Any, ndim: int, panelled: bool = False) -> None:
         self.item, self.ndim, self.panelled = item, ndim, panelled
-        self.scalar = getattr(types, f"float{item.bits}") if isinstance(item, Pack) else item
+        self.scalar = getattr(types, f"float{item.bits}") if isinstance(item, PackType) else item
         super().__init__(f"{'panels' if panelled else 'view'}{ndim}({item})")
 
 
-@register_model(View)
+@register_model(ViewType)
 class _ViewModel(models.StructModel):
-    def __init__(self, manager: Any, kind: View) -> None:
+    def __init__(self, manager: Any, kind: ViewType) -> None:
         axes = types.UniTuple(types.int64, kind.ndim)
         super().__init__(manager, kind, [("data", types.CPointer(kind.scalar)), ("shape", axes), ("strides", axes)])
 
 
-class Parts(NamedTuple):
+class ViewParts(NamedTuple):
     """A view while its code is being written. Strides count items; that of panel rows is per lane."""
 
     data: Any
@@ -44,7 +44,7 @@ class Parts(NamedTuple):
     strides: list[Any]
 
     @classmethod
-    def of(cls, builder: Any, view: Any) -> "Parts":
+    def of(cls, builder: Any, view: Any) -> "ViewParts":
         data, shape, strides = (builder.extract_value(view, k) for k in range(3))
         return cls(data, cgutils.unpack_tuple(builder, shape), cgutils.unpack_tuple(builder, strides))
 
@@ -79,19 +79,19 @@ def _indices(index: Any) -> tuple[Any, ...]:
 def _selected(view: Any, index: Any) -> Any:
     """The type of `view[index]`, or None."""
     indices = _indices(index)
-    if not isinstance(view, View) or len(indices) > view.ndim:
+    if not isinstance(view, ViewType) or len(indices) > view.ndim:
         return None
     if not all(isinstance(kind, types.Integer | types.SliceType) or kind == LANE for kind in indices):
         return None
-    item = Pack(view.item.bits, WIDTH) if LANE in indices else view.item
+    item = PackType(view.item.bits, WIDTH) if LANE in indices else view.item
     ndim = view.ndim - sum(not isinstance(kind, types.SliceType) for kind in indices)
     if view.panelled and ndim not in (0, 3):
         return None
-    return View(item, ndim, view.panelled) if ndim else item
+    return ViewType(item, ndim, view.panelled) if ndim else item
 
 
-def _select(context: Any, builder: Any, view: View, index: Any, array: Any, at: Any) -> Parts:
-    whole, kinds = Parts.of(builder, array), _indices(index)
+def _select(context: Any, builder: Any, view: ViewType, index: Any, array: Any, at: Any) -> ViewParts:
+    whole, kinds = ViewParts.of(builder, array), _indices(index)
     values = cgutils.unpack_tuple(builder, at, len(kinds)) if isinstance(index, types.BaseTuple) else [at]
     data, shape, strides = whole.data, [], []
     for axis, (kind, value) in enumerate(zip(kinds, values, strict=True)):
@@ -107,10 +107,10 @@ def _select(context: Any, builder: Any, view: View, index: Any, array: Any, at: 
                 data = builder.gep(data, [builder.and_(value, I64(WIDTH - 1))])
                 value = builder.and_(value, I64(-WIDTH))
         data = builder.gep(data, [builder.mul(value, whole.strides[axis])])
-    return Parts(data, shape + whole.shape[len(kinds) :], strides + whole.strides[len(kinds) :])
+    return ViewParts(data, shape + whole.shape[len(kinds) :], strides + whole.strides[len(kinds) :])
 
 
-@primitive(operator.getitem, (View, types.Any))
+@primitive(operator.getitem, (ViewType, types.Any))
 def _read(gpu: bool, view: Any, index: Any) -> Meaning:
     result = _selected(view, index)
 
@@ -121,11 +121,11 @@ def _read(gpu: bool, view: Any, index: Any) -> Meaning:
     return None if result is None else (result, emit)
 
 
-@primitive(operator.setitem, (View, types.Any, types.Any))
+@primitive(operator.setitem, (ViewType, types.Any, types.Any))
 def _write(gpu: bool, view: Any, index: Any, source: Any) -> Meaning:
     """One item or pack; or a tuple of them, into a vector."""
     target = _selected(view, index)
-    spread = isinstance(target, View)
+    spread = isinstance(target, ViewType)
     if target is None or (spread and (target.ndim > 1 or not isinstance(source, types.BaseTuple))):
         return None
     item, kinds = (target.item, tuple(source)) if spread else (target, (source,))
@@ -144,14 +144,14 @@ def _write(gpu: bool, view: Any, index: Any, source: Any) -> Meaning:
 
 def cast(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
     """As an assignment converts: it may round to the precision of its target."""
-    if isinstance(target, Pack):
+    if isinstance(target, PackType):
         return convert(context, builder, source, target, value)
     return context.cast(builder, value, source, target)
 
 
-@primitive(len, (View,))
+@primitive(len, (ViewType,))
 def _length(gpu: bool, view: Any) -> Meaning:
-    if isinstance(view, View):
+    if isinstance(view, ViewType):
         return types.int64, lambda context, builder, array: builder.extract_value(array, [1, 0])
     return None
 
@@ -170,20 +170,20 @@ def flattened(array: Any) -> Any:
 @primitive(flattened)
 def _flattened(gpu: bool, view: Any) -> Meaning:
     def emit(context: Any, builder: Any, array: Any) -> Any:
-        whole = Parts.of(builder, array)
-        return Parts(whole.data, [reduce(builder.mul, whole.shape)], [I64(1)]).joined(builder)
+        whole = ViewParts.of(builder, array)
+        return ViewParts(whole.data, [reduce(builder.mul, whole.shape)], [I64(1)]).joined(builder)
 
-    return View(view.item, 1), emit
+    return ViewType(view.item, 1), emit
 
 
 @infer_getattr
 class _ViewAttributes(AttributeTemplate):
-    key = View
+    key = ViewType
 
-    def resolve_shape(self, view: View) -> Any:
+    def resolve_shape(self, view: ViewType) -> Any:
         return types.UniTuple(types.int64, view.ndim)
 
 
-@lower_getattr(View, "shape")
-def _shape(context: Any, builder: Any, kind: View, array: Any) -> Any:
+@lower_getattr(ViewType, "shape")
+def _shape(context: Any, builder: Any, kind: ViewType, array: Any) -> Any:
     return builder.extract_value(array, 1)

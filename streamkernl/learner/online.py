@@ -19,7 +19,7 @@ from streamkernl.engine.state import LearnerState
 from streamkernl.engine.threads import thread_count
 from streamkernl.engine.ticks import CONTINUE, DIVERGED, LEARN, PREDICT, RESET, serve
 from streamkernl.jit import Entry, entry
-from streamkernl.jit.objects import KNOWN
+from streamkernl.jit.objects import OBJECT_IDS
 from streamkernl.learner import inspection
 from streamkernl.learner.defaults import DEFAULT_RULE, default_optimizer
 from streamkernl.learner.rows import as_buffers, as_row, check_values, refuse_row
@@ -234,7 +234,7 @@ class OnlineLearner(Model):
     def _open_door(self) -> None:
         row, state = self._row, self._learner_state
         addresses = {"state": state.address, "serve": self._serve.address}
-        door = Door(state.real, known=KNOWN, validator=state.validator, row=row, **addresses)
+        door = Door(state.real, known=OBJECT_IDS, validator=state.validator, row=row, **addresses)
         # Each is looked up once, since a whole tick can take less than a microsecond.
         self._enter, self._door_address = entry(serve_objects, door, int, object, object).call, door.address
         self._copy_prediction: Callable[[], np.ndarray] = row.predictions[0, 0].copy

@@ -78,7 +78,7 @@ def _by_address(standardizer: Standardizer, first: Layer, readout: Readout) -> i
     return call(standardizer.routine, standardizer, first, readout)
 
 
-@by_device(on_processor=_by_address, on_gpu=_rescale)
+@by_device(on_cpu=_by_address, on_gpu=_rescale)
 def rescale(standardizer: Standardizer, first: Layer, readout: Readout) -> int:
     """Review the inputs and the targets. Returns the most drastic outcome."""
     return _rescale(standardizer, first, readout)

@@ -97,7 +97,7 @@ def _by_kind(kind: int) -> Callable[..., None]:
     return choose
 
 
-@by_device(on_processor=_by_address, on_gpu=_by_kind(0))
+@by_device(on_cpu=_by_address, on_gpu=_by_kind(0))
 def activate(tape: Any, row: int, before: int, slot: int, episodes: int) -> None:
     """Fill the slots from `slot` on, given `net` from `row` on and the states from `before` on."""
     activation(tape.cell_step)(tape, row, before, slot, episodes)

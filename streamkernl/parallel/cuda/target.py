@@ -17,7 +17,7 @@ from streamkernl.jit.compiler import COMPILERS
 from streamkernl.jit.primitives import compiled_only
 from streamkernl.jit.record_access import HEADER, record_type
 from streamkernl.jit.records import Structure
-from streamkernl.jit.team import WARP, team
+from streamkernl.jit.warp import WARP_SIZE, warp
 from streamkernl.parallel.cuda.device_buffer import view_at
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
@@ -51,7 +51,7 @@ def launcher(states: Sequence[LearnerState], buffers: Buffers) -> Callable[..., 
     def launch(addresses: Any, buffers: Buffers, *arguments: Any) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Grid size")  # it is the number of streams, which is the user's choice
-            compiled[len(states), WARP](addresses, *arguments)
+            compiled[len(states), WARP_SIZE](addresses, *arguments)
         cuda.synchronize()
 
     return launch
@@ -103,7 +103,7 @@ def _simulated(states: Sequence[LearnerState]) -> Callable[..., None]:
         addresses: Any, buffers: Buffers, buffers_address: int, outcomes: Any, first: int, stop: int
     ) -> None:
         stream = cuda.blockIdx.x
-        team.rank, team.size, team.barrier, team.gather = cuda.threadIdx.x, SIMULATED_THREADS, barrier.wait, gather
+        warp.rank, warp.size, warp.barrier, warp.gather = cuda.threadIdx.x, SIMULATED_THREADS, barrier.wait, gather
         records = view_at(int(addresses[stream]), states[stream]), view_at(buffers_address, buffers)
         try:
             with np.errstate(all="ignore"):  # a GPU does not warn
@@ -114,7 +114,7 @@ def _simulated(states: Sequence[LearnerState]) -> Callable[..., None]:
 
     def gather(value: Any) -> list[Any]:
         barrier.wait()
-        values[team.rank] = value
+        values[warp.rank] = value
         barrier.wait()
         return list(values)
 

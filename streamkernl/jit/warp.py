@@ -12,19 +12,19 @@ from llvmlite import ir
 
 from streamkernl.jit.primitives import I32, I64, call_llvm
 
-WARP = 32
+WARP_SIZE = 32
 WHOLE_WARP = I32(-1)
 
 
-class Team(threading.local):
-    """What uncompiled kernels use. It is a team of one until the CUDA simulator's threads fill it in."""
+class Warp(threading.local):
+    """What uncompiled kernels use. It is a warp of one until the CUDA simulator's threads fill it in."""
 
     rank, size = 0, 1
     barrier: Callable[[], Any] = staticmethod(lambda: None)
     gather: Callable[[Any], list[Any]] = staticmethod(lambda value: [value])
 
 
-team = Team()
+warp = Warp()
 
 
 def emit_rank(builder: Any) -> Any:
@@ -49,6 +49,6 @@ def emit_exchange(builder: Any, value: Any, distance: int) -> Any:
         low, high = (builder.zext(emit_exchange(builder, half, distance), I64) for half in halves)
         return builder.bitcast(builder.or_(low, builder.shl(high, I64(32))), value.type)
     butterfly, reply = I32(3), ir.LiteralStructType([I32, ir.IntType(1)])
-    arguments = WHOLE_WARP, butterfly, builder.bitcast(value, I32), I32(distance), I32(WARP - 1)
+    arguments = WHOLE_WARP, butterfly, builder.bitcast(value, I32), I32(distance), I32(WARP_SIZE - 1)
     answer = call_llvm(builder, "llvm.nvvm.shfl.sync.i32", reply, *arguments)
     return builder.bitcast(builder.extract_value(answer, 0), value.type)
