@@ -7,26 +7,27 @@ Here each entry point is one file, written whole and then renamed, under a hash 
 import contextlib
 import hashlib
 import os
-import pickle
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import llvmlite
 import numba
 import platformdirs
 from llvmlite import ir
 from numba import types
-from numba.core import serialize
-from numba.core.compiler import CompileResult
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
 
-from streamkernl.jit import cpu
-from streamkernl.jit.compiler import OPTIONS, EntryCompiler
+from streamkernl.jit.internals import (
+    OPTIONS,
+    VERSIONS,
+    compile_entry,
+    cpu_description,
+    deserialise,
+    global_compiler_lock,
+    serialise,
+    ways_to_call,
+)
 from streamkernl.jit.objects import BORROWED
 from streamkernl.jit.primitives import I64, compiled_only
 from streamkernl.jit.record_access import record_type
@@ -78,13 +79,10 @@ def _make(function: Any, structures: tuple[Any, ...], variant: Any) -> Entry:
         # Symbols of equal name would be taken for one another when several entry points are loaded.
         renamed = type(function)(function.__code__, function.__globals__, closure=function.__closure__)
         renamed.__qualname__ = f"{function.__name__}_{path.stem if path else len(_loaded)}"
-        options = {**OPTIONS, "nogil": object not in structures, "pipeline_class": EntryCompiler}
-        dispatcher = numba.njit(types.int64(*kinds), **options)(renamed)
-        result = dispatcher.overloads[kinds]
+        result = compile_entry(renamed, kinds, nogil=object not in structures)
         if path:
             _write(path, result)
-    address = result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
-    return Entry(result.entry_point, address, result)
+    return Entry(*ways_to_call(result), result)
 
 
 def _classes(structures: Any) -> list[type]:
@@ -105,8 +103,8 @@ def _path(owners: list[Any], kinds: tuple[Any, ...]) -> Path:
     facts = (
         [f"{owner.__module__}.{owner.__qualname__}" for owner in owners],
         [kind.name for kind in kinds],
-        (SOURCES, OPTIONS, cpu.description()),
-        (numba.__version__, llvmlite.__version__, sys.version),
+        (SOURCES, OPTIONS, cpu_description()),
+        (VERSIONS, sys.version),
     )
     return folder() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.code"
 
@@ -121,13 +119,11 @@ def _read(path: Path) -> Any:
         return None
     with contextlib.suppress(OSError):
         path.touch()
-    context = cpu_target.target_context
-    rtsys.initialize(context)
-    return CompileResult._rebuild(context, *pickle.loads(payload))
+    return deserialise(payload)
 
 
 def _write(path: Path, result: Any) -> None:
-    payload = serialize.dumps(result._reduce())
+    payload = serialise(result)
     with contextlib.suppress(OSError):  # with nowhere to write, the code just stays in memory
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".code", delete=False) as file:

@@ -6,9 +6,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
 
+from streamkernl.jit.internals import (
+    alloca_once_value,
+    cpu_description,
+)
 from streamkernl.jit.primitives import I32, I64, Meaning, call_llvm, primitive
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -16,13 +18,8 @@ FLUSH_TO_ZERO = 0x8040  # MXCSR: denormal results and operands both count as zer
 
 
 @cache
-def description() -> tuple[str, str, str]:
-    """The target triple, processor name and features, as the NUMBA_CPU_* variables leave them."""
-    return tuple(cpu_target.target_context.codegen().magic_tuple())
-
-
 def has(feature: str) -> bool:
-    return f"+{feature}" in description()[2].split(",")
+    return f"+{feature}" in cpu_description()[2].split(",")
 
 
 def register_bytes() -> int:
@@ -45,7 +42,7 @@ def restore_denormals(mode: int) -> None:
 
 
 def _control_register(builder: Any, instruction: str, value: Any) -> Any:
-    slot = cgutils.alloca_once_value(builder, value)
+    slot = alloca_once_value(builder, value)
     call_llvm(builder, f"llvm.x86.sse.{instruction}", ir.VoidType(), slot)
     return builder.load(slot)
 

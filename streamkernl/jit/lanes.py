@@ -6,13 +6,17 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.imputils import RefType, iternext_impl, lower_builtin
-from numba.extending import models, register_model
+from numba.extending import lower_builtin, models, register_model
 
 from streamkernl.jit import cpu
 from streamkernl.jit.compiler import call_to
 from streamkernl.jit.functions import where
+from streamkernl.jit.internals import (
+    RefType,
+    alloca_once_value,
+    iternext_impl,
+    make_struct,
+)
 from streamkernl.jit.pack import Expression, MaskType, PackType
 from streamkernl.jit.primitives import I32, I64, Meaning, on_gpu, primitive, shuffle, splat
 from streamkernl.jit.storage import WIDTH
@@ -106,9 +110,7 @@ def _define_loop(function: Any, width: int) -> None:
                 backwards = context.cast(builder, backwards, kinds[1], types.boolean)
                 first = builder.select(backwards, builder.and_(builder.sub(count, I64(1)), I64(-width)), first)
                 step = builder.select(backwards, I64(-width), step)
-            loop = context.make_helper(builder, kind)
-            loop.next, loop.count, loop.step = cgutils.alloca_once_value(builder, first), count, step
-            return loop._getvalue()
+            return make_struct(context, builder, kind, next=alloca_once_value(builder, first), count=count, step=step)
 
         return kind, emit
 

@@ -13,11 +13,17 @@ from numba import types
 from numba.extending import NativeValue, models, register_model, unbox
 
 from streamkernl.jit.compiler import kernel, subroutine
+from streamkernl.jit.internals import (
+    ARRAY_DATA,
+    ARRAY_DTYPE,
+    ARRAY_NDIM,
+    ARRAY_SHAPE,
+    ARRAY_STRIDES,
+    OBJECT_TYPE,
+)
 from streamkernl.jit.primitives import I64, call_llvm, compiled_only
 from streamkernl.jit.records import Indices, Record, Size
 
-HEAD = object.__basicsize__  # an object's head ends with its type
-TYPE, DATA, NDIM, SHAPE, STRIDES, DTYPE = (HEAD + 8 * word for word in (-1, 0, 1, 2, 3, 5))
 POINTER = ir.IntType(8).as_pointer()
 
 
@@ -92,7 +98,7 @@ def _read_number(known: ObjectIds, given: int, row: Any, k: int) -> Any:
         row[k] = math.nan
         return True
     for index in range(len(known.numbers)):
-        if word_at(given + TYPE) == known.numbers[index]:
+        if word_at(given + OBJECT_TYPE) == known.numbers[index]:
             value = as_float(given)
             row[k] = value
             return not (value == -1 and failed())  # an integer can be too large
@@ -102,14 +108,14 @@ def _read_number(known: ObjectIds, given: int, row: Any, k: int) -> Any:
 @subroutine
 def read_row(known: ObjectIds, given: int, row: Any) -> Any:
     """Fill `row` from the object at this address, with NaN for None. Returns whether the object fitted."""
-    kind, width = word_at(given + TYPE), len(row)
+    kind, width = word_at(given + OBJECT_TYPE), len(row)
     if kind == known.array:
-        dtype = word_at(given + DTYPE)
-        if int_at(given + NDIM) != 1 or word_at(word_at(given + SHAPE)) != width:
+        dtype = word_at(given + ARRAY_DTYPE)
+        if int_at(given + ARRAY_NDIM) != 1 or word_at(word_at(given + ARRAY_SHAPE)) != width:
             return False
         if dtype != known.float32 and dtype != known.float64:
             return False
-        data, stride = word_at(given + DATA), word_at(word_at(given + STRIDES))
+        data, stride = word_at(given + ARRAY_DATA), word_at(word_at(given + ARRAY_STRIDES))
         for k in range(width):
             row[k] = single_at(data + k * stride) if dtype == known.float32 else double_at(data + k * stride)
         return True

@@ -10,9 +10,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.typeconv import Conversion
 from numba.extending import lower_cast, models, register_model
 
+from streamkernl.jit.internals import (
+    Conversion,
+)
 from streamkernl.jit.primitives import I64, Meaning, call_llvm, constant, primitive, splat, vector_of
 
 PLAIN = (types.Integer, types.Float, types.Boolean)

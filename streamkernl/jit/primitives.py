@@ -5,12 +5,17 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.imputils import lower_builtin
-from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.extending import lower_builtin
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
-Emit = Callable[..., Any]  # (context, builder, *values) -> value
+from streamkernl.jit.aliases import Emit
+from streamkernl.jit.internals import (
+    AbstractTemplate,
+    get_or_insert_function,
+    infer_global,
+    signature,
+)
+
+I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 Meaning = tuple[Any, Emit] | None  # the result's type and its code, or None if the arguments do not fit
 
 
@@ -60,7 +65,7 @@ def on_gpu(context: Any) -> bool:
 
 def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
     kind = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+    return builder.call(get_or_insert_function(builder.module, kind, name), values)
 
 
 def vector_of(element: Any, width: int) -> Any:

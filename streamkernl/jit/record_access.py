@@ -7,10 +7,19 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
-from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import NativeValue, models, register_model, unbox
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    register_model,
+    unbox,
+)
 
+from streamkernl.jit.internals import (
+    AttributeTemplate,
+)
 from streamkernl.jit.pack import PackType
 from streamkernl.jit.primitives import I64, Meaning, on_gpu, primitive, tag_memory
 from streamkernl.jit.records import ARRAYS, Structure

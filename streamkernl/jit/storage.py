@@ -1,17 +1,16 @@
 """Memory for kernels: rows padded to whole packs, on cache-line boundaries."""
 
-import ctypes
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from streamkernl.jit.internals import data_address
+
 WIDTH = 16  # lanes in a pack, for both precisions
 ALIGNMENT = 64
 MOST_BYTES = 2**33
-ARRAY_DATA = object.__basicsize__  # an array's first field, after the head of every object, is its address
-_word_at = ctypes.c_ssize_t.from_address
 
 
 def padded(count: int) -> int:
@@ -20,8 +19,8 @@ def padded(count: int) -> int:
 
 def address_of(array: Any) -> int:
     """Of an array on the host or on a GPU."""
-    if type(array) is np.ndarray:  # five times as quick as its interface, which each `run` would feel
-        return _word_at(id(array) + ARRAY_DATA).value
+    if type(array) is np.ndarray:
+        return data_address(array)
     interface = getattr(array, "__array_interface__", None) or array.__cuda_array_interface__
     return int(interface["data"][0])
 

@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from streamkernl.jit import cpu
 from streamkernl.jit.compiler import define_once
+from streamkernl.jit.internals import (
+    alloca_once_value,
+    for_range,
+    for_range_slice,
+)
 from streamkernl.jit.pack import Expression, PackType
-from streamkernl.jit.primitives import I32, I64, Meaning, call_llvm, constant, shuffle, splat
+from streamkernl.jit.primitives import I1, I32, I64, Meaning, call_llvm, constant, shuffle, splat
 from streamkernl.jit.storage import WIDTH
 from streamkernl.jit.views import ViewParts, ViewType, load, store
 
@@ -33,7 +37,7 @@ class Grid(NamedTuple):
     def moved(self, builder: Any, row: Any, column: Any) -> "Grid":
         row, column = (I64(index) if isinstance(index, int) else index for index in (row, column))
         offset = builder.add(builder.mul(row, self.down), builder.mul(column, self.across))
-        return self._replace(data=builder.gep(self.data, [offset]))
+        return Grid(builder.gep(self.data, [offset]), self.down, self.across)
 
 
 class Product:
@@ -50,7 +54,7 @@ class Product:
         builder, start = self.builder, I64(0)
         for size in sizes:
             runs = builder.udiv(builder.sub(count, start), I64(size))
-            with cgutils.for_range(builder, runs) as loop:
+            with for_range(builder, runs) as loop:
                 index = loop.index
                 if backwards is not None and size == sizes[0]:
                     index = builder.select(backwards, builder.sub(builder.sub(runs, I64(1)), index), index)
@@ -62,10 +66,7 @@ class Product:
         builder, vector = self.builder, self.pack.llvm
         chains = max(1, min(min(BUSY, self.budget) // (height * width), self.chains))
         slots = [
-            [
-                [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in range(chains)]
-                for _ in range(width)
-            ]
+            [[alloca_once_value(builder, ir.Constant(vector, None)) for _ in range(chains)] for _ in range(width)]
             for _ in range(height)
         ]
         left, right = self.left.moved(builder, row, 0), self.right.moved(builder, column, 0)
@@ -232,7 +233,7 @@ def add_outer(*kinds: Any) -> Meaning:
                 Grid(left.data, I64(WIDTH), left.strides[0]).moved(builder, 0, first),
             )
             counts = out.shape[2], _pack_count(builder, out), count
-            _run(context, builder, kinds[0], "spread", grids, counts, (cgutils.true_bit, cgutils.false_bit), True)
+            _run(context, builder, kinds[0], "spread", grids, counts, (I1(1), I1(0)), True)
 
     return types.none, emit
 
@@ -277,6 +278,6 @@ def copy(target: Any, source: Any) -> Meaning:
 
 @contextmanager
 def _chunks(builder: Any, count: Any, size: int) -> Iterator[tuple[Any, Any]]:
-    with cgutils.for_range_slice(builder, I64(0), count, I64(size)) as (first, _):
+    with for_range_slice(builder, I64(0), count, I64(size)) as (first, _):
         left = builder.sub(count, first)
         yield first, builder.select(builder.icmp_signed("<", left, I64(size)), left, I64(size))

@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.imputils import lower_getattr
-from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import models, register_model
+from numba.extending import infer_getattr, lower_getattr, models, register_model
 
 from streamkernl.jit.compiler import kernel
+from streamkernl.jit.internals import (
+    AttributeTemplate,
+    make_anonymous_struct,
+    pack_array,
+    unpack_tuple,
+)
 from streamkernl.jit.lanes import LANE
 from streamkernl.jit.pack import PackType, convert
 from streamkernl.jit.primitives import I64, Meaning, primitive, tag_memory
@@ -46,11 +49,11 @@ class ViewParts(NamedTuple):
     @classmethod
     def of(cls, builder: Any, view: Any) -> "ViewParts":
         data, shape, strides = (builder.extract_value(view, k) for k in range(3))
-        return cls(data, cgutils.unpack_tuple(builder, shape), cgutils.unpack_tuple(builder, strides))
+        return cls(data, unpack_tuple(builder, shape), unpack_tuple(builder, strides))
 
     def joined(self, builder: Any) -> Any:
-        axes = (cgutils.pack_array(builder, values) for values in (self.shape, self.strides))
-        return cgutils.make_anonymous_struct(builder, [self.data, *axes])
+        axes = (pack_array(builder, values) for values in (self.shape, self.strides))
+        return make_anonymous_struct(builder, [self.data, *axes])
 
 
 def load(builder: Any, pointer: Any, kind: Any) -> Any:
@@ -92,7 +95,7 @@ def _selected(view: Any, index: Any) -> Any:
 
 def _select(context: Any, builder: Any, view: ViewType, index: Any, array: Any, at: Any) -> ViewParts:
     whole, kinds = ViewParts.of(builder, array), _indices(index)
-    values = cgutils.unpack_tuple(builder, at, len(kinds)) if isinstance(index, types.BaseTuple) else [at]
+    values = unpack_tuple(builder, at, len(kinds)) if isinstance(index, types.BaseTuple) else [at]
     data, shape, strides = whole.data, [], []
     for axis, (kind, value) in enumerate(zip(kinds, values, strict=True)):
         if isinstance(kind, types.SliceType):
@@ -134,7 +137,7 @@ def _write(gpu: bool, view: Any, index: Any, source: Any) -> Meaning:
 
     def emit(context: Any, builder: Any, array: Any, at: Any, given: Any) -> None:
         part = _select(context, builder, view, index, array, at)
-        values = cgutils.unpack_tuple(builder, given, len(kinds)) if spread else [given]
+        values = unpack_tuple(builder, given, len(kinds)) if spread else [given]
         for k, (kind, value) in enumerate(zip(kinds, values, strict=True)):
             pointer = builder.gep(part.data, [builder.mul(I64(k), part.strides[0])]) if k else part.data
             store(builder, pointer, cast(context, builder, kind, item, value))

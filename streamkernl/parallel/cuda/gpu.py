@@ -10,7 +10,7 @@ from streamkernl.engine.config import Config
 from streamkernl.engine.state import LearnerState
 from streamkernl.jit.storage import address_of
 from streamkernl.parallel.cuda.device_buffer import DeviceBuffer
-from streamkernl.parallel.cuda.target import CHECK, SIMULATED, cuda, launcher
+from streamkernl.parallel.cuda.target import CHECK, SIMULATED, cuda, is_on_gpu, launcher
 
 RESULTS = ("predictions", "losses")
 
@@ -34,7 +34,7 @@ class Gpu:
         self._launch: Any = None
 
     def holds(self, array: Any) -> bool:
-        return hasattr(array, "__cuda_ndarray__" if SIMULATED else "__cuda_array_interface__")
+        return is_on_gpu(array)
 
     def buffers_of(self, settings: Config, X: Any, Y: Any, per_tick: bool) -> Buffers:
         """A feed over arrays that are on the GPU already. Its results stay there too."""

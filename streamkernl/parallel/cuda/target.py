@@ -35,6 +35,10 @@ def require_gpu() -> None:
         )
 
 
+def is_on_gpu(array: object) -> bool:
+    return hasattr(array, "__cuda_ndarray__" if SIMULATED else "__cuda_array_interface__")
+
+
 @kernel
 def serve_stream(state: LearnerState, buffers: Buffers, stream: int, first: int, stop: int, outcome: int) -> int:
     if first == CHECK:
