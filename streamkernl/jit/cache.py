@@ -9,8 +9,9 @@ import hashlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numba
@@ -18,6 +19,7 @@ import platformdirs
 from llvmlite import ir
 from numba import types
 
+from streamkernl.jit.aliases import Builder, Compiled, Context, NumbaType, Value
 from streamkernl.jit.internals import (
     OPTIONS,
     VERSIONS,
@@ -35,25 +37,28 @@ from streamkernl.jit.records import Record, Structure
 
 PACKAGE = Path(__file__).resolve().parents[1]
 MOST_FILES = 512
-# Parts of the package that hold no kernels and lend them nothing, so that an edit there recompiles nothing.
+# Parts of the package that no kernel depends on. They are left out of the hash, so editing them recompiles nothing.
 UNCOMPILED = ("__main__.py", "cli", "cluster.py", "continual", "io", "plots", "river", "tasks")
 _FILES = sorted(path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] not in UNCOMPILED)
-# Read now, beside the imports: a later edit must not lend its hash to the code in memory.
+# Hashed on import. Otherwise, if a file were edited while we run, the old code would be stored under the new hash.
 SOURCES = hashlib.sha256(b"\0".join(path.read_bytes() for path in _FILES)).hexdigest()
-PLAIN = {int: types.int64, object: BORROWED}
+PLAIN: dict[Structure | type, NumbaType] = {int: types.int64, object: BORROWED}
 
 
 class Entry(NamedTuple):
+    """A compiled function that Python can call."""
+
     call: Callable[..., int]  # takes each record as its address, checks nothing, and releases the GIL
     address: int  # for `call`, from other compiled code
-    result: Any  # keeps the machine code alive
+    compiled: Compiled  # keeps the machine code alive
 
 
-def entry(function: Callable[..., int], *arguments: Record | type, variant: Any = None) -> Entry:
-    """Compile or load `function`, for records built like these and for integers where `int` is given.
+def entry(function: Callable[..., int], *arguments: Record | type, variant: Callable[..., Any] | None = None) -> Entry:
+    """Compile `function`, or load it from disk. Each of `arguments` is an example record, `int` or `object`.
 
-    Where `object` is given it takes any Python object, for `jit.objects` to read, and then keeps the GIL.
-    `variant` is the function that a closure was made from. Only code of this package is kept on disk.
+    The code then serves all records of the same structure. An `object` is any Python object, for `jit.objects` to
+    read; a function that takes one keeps the GIL. If `function` is a closure, `variant` is the function that it closes
+    over, which tells it from others with the same code. Only code of this package is kept on disk.
     """
     structures = tuple(argument.structure if isinstance(argument, Record) else argument for argument in arguments)
     key = function.__code__, structures, variant
@@ -64,28 +69,31 @@ def entry(function: Callable[..., int], *arguments: Record | type, variant: Any 
     return _loaded[key]
 
 
-_loaded: dict[Any, Entry] = {}
+_loaded: dict[Hashable, Entry] = {}
 
 
-def _make(function: Any, structures: tuple[Any, ...], variant: Any) -> Entry:
+def _make(
+    function: Callable[..., int], structures: tuple[Structure | type, ...], variant: Callable[..., Any] | None
+) -> Entry:
     if numba.config.DISABLE_JIT:
         raise RuntimeError("StreamKeRNL runs only as compiled code, so it cannot work with NUMBA_DISABLE_JIT set")
     kinds = tuple(PLAIN.get(structure) or record_type(structure) for structure in structures)
-    owners = [function, *filter(None, [variant]), *_classes(structures)]
+    owners: list[Callable[..., Any]] = [function, *filter(None, [variant]), *_classes(structures)]
     ours = all(owner.__module__.startswith(f"{PACKAGE.name}.") for owner in owners)
     path = _path(owners, kinds) if ours else None
-    result = _read(path) if path else None
-    if result is None:
-        # Symbols of equal name would be taken for one another when several entry points are loaded.
-        renamed = type(function)(function.__code__, function.__globals__, closure=function.__closure__)
+    compiled = _read(path) if path else None
+    if compiled is None:
+        # All loaded machine code shares one table of symbols, so each entry point needs a name of its own.
+        renamed = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
         renamed.__qualname__ = f"{function.__name__}_{path.stem if path else len(_loaded)}"
-        result = compile_entry(renamed, kinds, nogil=object not in structures)
+        compiled = compile_entry(renamed, kinds, nogil=object not in structures)
         if path:
-            _write(path, result)
-    return Entry(*ways_to_call(result), result)
+            _write(path, compiled)
+    return Entry(*ways_to_call(compiled), compiled)
 
 
-def _classes(structures: Any) -> list[type]:
+def _classes(structures: Iterable[Structure | type]) -> list[type]:
+    """The class of each record in these structures, children included."""
     return [
         found
         for structure in structures
@@ -99,7 +107,7 @@ def folder() -> Path:
     return Path(chosen) / PACKAGE.name if chosen else platformdirs.user_cache_path(PACKAGE.name, False)
 
 
-def _path(owners: list[Any], kinds: tuple[Any, ...]) -> Path:
+def _path(owners: list[Callable[..., Any]], kinds: tuple[NumbaType, ...]) -> Path:
     facts = (
         [f"{owner.__module__}.{owner.__qualname__}" for owner in owners],
         [kind.name for kind in kinds],
@@ -109,7 +117,7 @@ def _path(owners: list[Any], kinds: tuple[Any, ...]) -> Path:
     return folder() / f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.code"
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path) -> Compiled | None:
     try:
         stored = path.read_bytes()
     except OSError:
@@ -118,12 +126,12 @@ def _read(path: Path) -> Any:
     if checksum != hashlib.sha256(path.name.encode() + payload).digest():
         return None
     with contextlib.suppress(OSError):
-        path.touch()
+        path.touch()  # the files that were used longest ago are deleted first
     return deserialise(payload)
 
 
-def _write(path: Path, result: Any) -> None:
-    payload = serialise(result)
+def _write(path: Path, compiled: Compiled) -> None:
+    payload = serialise(compiled)
     with contextlib.suppress(OSError):  # with nowhere to write, the code just stays in memory
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".code", delete=False) as file:
@@ -133,9 +141,10 @@ def _write(path: Path, result: Any) -> None:
             stale.unlink()
 
 
-def emit_call(context: Any, builder: Any, address: Any, *values: Any) -> Any:
+def emit_call(context: Context, builder: Builder, address: Value, *values: Value) -> Value:
     routine = ir.FunctionType(I64, [value.type for value in values])
     return builder.call(builder.inttoptr(address, routine.as_pointer()), values)
 
 
-call = compiled_only("call", types.int64, emit_call)  # (entry.address, *arguments); a record may be its address
+# `call(entry.address, *arguments)` runs an entry point from compiled code. A record's address can stand for the record.
+call = compiled_only("call", types.int64, emit_call)

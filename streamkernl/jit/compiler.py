@@ -1,4 +1,4 @@
-"""Marks functions as kernels, and sets the policy by which Numba compiles them."""
+"""Decorators that let compiled code call a Python function, on the CPU and on a GPU."""
 
 import functools
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
+from streamkernl.jit.aliases import Builder, Context, LlvmType, NumbaType, Value
 from streamkernl.jit.internals import (
     KernelLibrary,
     compile_kernel,
@@ -20,13 +21,18 @@ _routines: dict[str, KernelLibrary] = {}
 
 
 def define_once(
-    context: Any, builder: Any, name: str, parameters: list[Any], write: Callable[..., None], inline: bool
-) -> Any:
-    """A routine whose code `write(builder, arguments)` emits, the first time that it is asked for."""
-    kind = ir.FunctionType(ir.VoidType(), parameters)
+    context: Context,
+    builder: Builder,
+    name: str,
+    parameters: list[LlvmType],
+    write: Callable[[Builder, list[Value]], None],
+    inline: bool,
+) -> ir.Function:
+    """Declare an LLVM function for the caller. `write(builder, arguments)` emits its body, once for each name."""
+    function_type = ir.FunctionType(ir.VoidType(), parameters)
 
     def write_routine(module: ir.Module) -> None:
-        routine = ir.Function(module, kind, name)
+        routine = ir.Function(module, function_type, name)
         routine.attributes.add("alwaysinline" if inline else "noinline")
         inner = ir.IRBuilder(routine.append_basic_block())
         write(inner, list(routine.args))
@@ -35,15 +41,16 @@ def define_once(
     if name not in _routines:
         _routines[name] = new_routine(context, name, write_routine)
     context.add_linking_libs([_routines[name]])
-    return get_or_insert_function(builder.module, kind, name)
+    return get_or_insert_function(builder.module, function_type, name)
 
 
-COMPILERS = {False: compile_kernel}  # by whether they are for a GPU; `streamkernl.parallel.cuda` adds the other
+# The key is whether to compile for a GPU. Importing `streamkernl.parallel.cuda` adds the compiler for True.
+COMPILERS = {False: compile_kernel}
 
 
 @functools.cache
-def call_to(body: Callable[..., Any], gpu: bool, kinds: tuple[Any, ...], inline: bool = True) -> Meaning:
-    """Compile a Python function for these types, and give the meaning of a call to it."""
+def call_to(body: Callable[..., Any], gpu: bool, kinds: tuple[NumbaType, ...], inline: bool = True) -> Meaning:
+    """Compile a Python function for these types. Returns the type of its result, and what emits a call to it."""
     compiled = COMPILERS[gpu](body, kinds, inline)
     return compiled.signature.return_type, functools.partial(emit_kernel_call, compiled)
 
@@ -55,17 +62,17 @@ def kernel(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """A kernel that is too large to copy into each of its callers."""
+    """Like `kernel`, but not inlined: for a function that is too large to copy into each of its callers."""
     primitive(function)(lambda gpu, *kinds: call_to(function, gpu, kinds, False))
     return function
 
 
 def hook(declaration: Function) -> Function:
-    """A kernel whose body is the method of the same name on its first argument, which is a record."""
+    """A kernel that calls the method of the same name on its first argument, a record, as chosen at compile time."""
     name = declaration.__name__
 
     @functools.wraps(declaration)
-    def dispatch(record: Any, *arguments: Any) -> Any:
+    def dispatch(record: object, *arguments: Any) -> Any:
         return getattr(record, name)(*arguments)
 
     primitive(dispatch)(lambda gpu, *kinds: call_to(getattr(kinds[0].record, name), gpu, kinds))
@@ -73,7 +80,7 @@ def hook(declaration: Function) -> Function:
 
 
 def by_device(on_cpu: Callable[..., Any], on_gpu: Callable[..., Any]) -> Callable[[Function], Function]:
-    """A kernel that each device does in its own way. The decorated body is for Python alone."""
+    """A kernel with one body for the CPU and another for a GPU. The decorated body runs only when uncompiled."""
 
     def register(function: Function) -> Function:
         primitive(function)(lambda gpu, *kinds: call_to(on_gpu if gpu else on_cpu, gpu, kinds))

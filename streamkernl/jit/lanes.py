@@ -1,7 +1,11 @@
-"""Loops whose turns run side by side, and sums across them. They do not nest, and are not left early."""
+"""Parallel loops, and reductions across them.
+
+A lane is one element of a SIMD vector on the CPU, or one thread of a warp on a GPU. These loops must not be nested,
+or left early, since on a GPU all threads must reach the barrier at the end.
+"""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -9,6 +13,7 @@ from numba import types
 from numba.extending import lower_builtin, models, register_model
 
 from streamkernl.jit import cpu
+from streamkernl.jit.aliases import Builder, Context, NumbaType, Signature, Value
 from streamkernl.jit.compiler import call_to
 from streamkernl.jit.functions import where
 from streamkernl.jit.internals import (
@@ -19,63 +24,66 @@ from streamkernl.jit.internals import (
 )
 from streamkernl.jit.pack import Expression, MaskType, PackType
 from streamkernl.jit.primitives import I32, I64, Meaning, on_gpu, primitive, shuffle, splat
+from streamkernl.jit.records import Lane, Pack, Real
 from streamkernl.jit.storage import WIDTH
 from streamkernl.jit.warp import WARP_SIZE, emit_barrier, emit_exchange, emit_rank, emit_vote, warp
 
 
 def each(count: int) -> Iterator[int]:
-    """`range(count)` for independent turns: one at a time on a processor, shared out on a GPU."""
+    """`range(count)` for independent iterations: the CPU runs them in order, and a GPU shares them among threads."""
     warp.barrier()
     yield from range(warp.rank, count, warp.size)
     warp.barrier()
 
 
-def lanes(count: int, backwards: Any = False) -> Iterator[Any]:
-    """Like `each`, but on a processor an index stands for a whole pack, and may reach into a row's padding.
+def lanes(count: int, backwards: int = False) -> Iterator[Lane]:
+    """Like `each`, but on the CPU an index stands for WIDTH neighbours, and the last may reach into a row's padding.
 
-    `j < count` tells which lanes are real. A pass that runs `backwards` starts on what the last one left
-    in the cache.
+    `j < count` tells which lanes are not padding. Running `backwards` after a forward pass starts on the memory that
+    is still in the CPU's cache.
     """
     return each(count)
 
 
-def total(value: Any) -> Any:
+def total(value: Pack) -> Real:
     """The sum over lanes of what a `lanes` loop has accumulated."""
     return sum(warp.gather(value))
 
 
-def largest(value: Any) -> Any:
+def largest(value: Pack) -> Real:
     """Like `total`, for the maximum."""
     return max(warp.gather(value))
 
 
-def anywhere(condition: Any) -> Any:
+def anywhere(condition: Pack) -> bool:
     """Whether a comparison holds in any lane."""
     return any(warp.gather(condition))
 
 
-def add_in_turns(sums: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
-    """Add to one of two sums, so that a long chain of additions need not wait on each. Add the two at the end."""
+def add_in_turns(sums: tuple[Pack, Pack], term: Pack) -> tuple[Pack, Pack]:
+    """Add to each of two sums in turn, so that an addition need not wait for the last. The caller adds the two."""
     return sums[1] + term, sums[0]
 
 
-def _add_to_first(sums: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
+def _add_to_first(sums: tuple[Pack, Pack], term: Pack) -> tuple[Pack, Pack]:
     return sums[0] + term, where(False, term, 0.0)  # a zero of the term's own type
 
 
 @primitive(add_in_turns)
-def _add_in_turns(gpu: bool, sums: Any, term: Any) -> Meaning:
-    # A pack of several registers is several chains already, and a second sum would only crowd them.
+def _add_in_turns(gpu: bool, sums: NumbaType, term: NumbaType) -> Meaning:
+    # If a pack spans several registers, their additions overlap already, and a second sum would only use up registers.
     in_one_register = not gpu and cpu.has("avx512f") and getattr(term, "bits", 32) == 32
     return call_to(add_in_turns if in_one_register else _add_to_first, gpu, (sums, term))
 
 
 class LaneType(types.Type):
-    """The index of the first of WIDTH lanes."""
+    """The index of a `lanes` loop on the CPU. It holds the first of WIDTH consecutive indices."""
 
 
 class LoopType(types.SimpleIteratorType):
-    def __init__(self, index: Any) -> None:
+    """The iterator that `each` or `lanes` returns."""
+
+    def __init__(self, index: NumbaType) -> None:
         super().__init__(f"loop({index})", index)
 
 
@@ -88,7 +96,7 @@ register_model(LoopType)(
 )
 
 
-def lane_numbers(builder: Any, kind: Any, index: Any) -> Any:
+def lane_numbers(builder: Builder, kind: NumbaType, index: Value) -> Value:
     """The 32-bit index of each lane."""
     first = builder.trunc(index, I32) if index.type == I64 else index
     if kind != LANE:
@@ -96,12 +104,12 @@ def lane_numbers(builder: Any, kind: Any, index: Any) -> Any:
     return builder.add(splat(builder, first, WIDTH), ir.Constant(ir.VectorType(I32, WIDTH), list(range(WIDTH))))
 
 
-def _define_loop(function: Any, width: int) -> None:
+def _define_loop(function: Callable[..., Any], width: int) -> None:
     @primitive(function)
-    def define(gpu: bool, *kinds: Any) -> Meaning:
+    def define(gpu: bool, *kinds: NumbaType) -> Meaning:
         kind = LoopType(types.int64 if gpu or width == 1 else LANE)
 
-        def emit(context: Any, builder: Any, count: Any, backwards: Any = None) -> Any:
+        def emit(context: Context, builder: Builder, count: Value, backwards: Value | None = None) -> Value:
             first, step = I64(0), I64(width)
             if gpu:
                 emit_barrier(builder)
@@ -120,15 +128,15 @@ _define_loop(lanes, WIDTH)
 
 
 @lower_builtin("getiter", LoopType)
-def _start(context: Any, builder: Any, sig: Any, values: Any) -> Any:
+def _start(context: Context, builder: Builder, sig: Signature, values: Sequence[Value]) -> Value:
     return values[0]
 
 
 @iternext_impl(RefType.UNTRACKED)
-def _turn(context: Any, builder: Any, sig: Any, values: Any, result: Any) -> None:
+def _next_index(context: Context, builder: Builder, sig: Signature, values: Sequence[Value], result: Any) -> None:
     loop = context.make_helper(builder, sig.args[0], values[0])
     index = builder.load(loop.next)
-    inside = builder.icmp_unsigned("<", index, loop.count)  # unsigned, so it also stops below zero
+    inside = builder.icmp_unsigned("<", index, loop.count)  # unsigned, so that a backward loop stops below zero
     result.set_valid(inside)
     result.yield_(index)
     builder.store(builder.add(index, loop.step), loop.next)
@@ -137,14 +145,15 @@ def _turn(context: Any, builder: Any, sig: Any, values: Any, result: Any) -> Non
             emit_barrier(builder)
 
 
-_turn.__module__ = __name__  # CUDA takes only the definitions that come from outside Numba
-lower_builtin("iternext", LoopType)(_turn)
+# Numba's decorator made this function look like Numba's own, and numba-cuda ignores those.
+_next_index.__module__ = __name__
+lower_builtin("iternext", LoopType)(_next_index)
 
 
-def _define_comparison(function: Any, relation: str) -> None:
+def _define_comparison(function: Callable[..., Any], relation: str) -> None:
     @primitive(function, (LaneType, types.Integer))
-    def define(gpu: bool, lane: Any, bound: Any) -> Meaning:
-        def emit(context: Any, builder: Any, index: Any, value: Any) -> Any:
+    def define(gpu: bool, lane: NumbaType, bound: NumbaType) -> Meaning:
+        def emit(context: Context, builder: Builder, index: Value, value: Value) -> Value:
             value = splat(builder, context.cast(builder, value, bound, types.int32), WIDTH)
             return builder.icmp_signed(relation, lane_numbers(builder, lane, index), value)
 
@@ -155,13 +164,15 @@ _define_comparison(operator.lt, "<")
 _define_comparison(operator.eq, "==")
 
 
-def _define_reduction(function: Any, combine: Callable[[Expression, Any], Expression]) -> None:
+def _define_reduction(function: Callable[..., Any], combine: Callable[[Expression, Value], Expression]) -> None:
+    """Compile `function` as a tree of `combine`, each level of which halves the number of lanes."""
+
     @primitive(function)
-    def define(gpu: bool, kind: Any) -> Meaning:
-        if not isinstance(kind, PackType):  # a sum that type inference has so far seen only as 0.0
+    def define(gpu: bool, kind: NumbaType) -> Meaning:
+        if not isinstance(kind, PackType):  # type inference can first see a sum as the 0.0 that it starts from
             return kind, lambda context, builder, value: value
 
-        def emit(context: Any, builder: Any, value: Any) -> Any:
+        def emit(context: Context, builder: Builder, value: Value) -> Value:
             width = WARP_SIZE if gpu else kind.width
             while width := width // 2:
                 if gpu:
@@ -179,8 +190,8 @@ _define_reduction(largest, Expression.at_least)
 
 
 @primitive(anywhere)
-def _anywhere(gpu: bool, kind: Any) -> Meaning:
-    def emit(context: Any, builder: Any, condition: Any) -> Any:
+def _anywhere(gpu: bool, kind: NumbaType) -> Meaning:
+    def emit(context: Context, builder: Builder, condition: Value) -> Value:
         if gpu:
             return emit_vote(builder, condition)
         bits = ir.IntType(getattr(kind, "width", 1))

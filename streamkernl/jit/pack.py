@@ -1,42 +1,45 @@
-"""The number type of kernels: one real, or one real in each vector lane.
+"""The floating-point type of kernels. A pack is a SIMD vector with one number in each lane; one lane makes a scalar.
 
-Plain Python numbers take the precision of the pack that they meet. So `0.5 * x` stays float32, and
-`energy = 0.0` can start a sum of packs.
+Plain Python numbers take the precision of the pack that they meet, as they do with a tensor. So `0.5 * x` stays
+float32, and `squares = 0.0` can start a sum of packs.
 """
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.extending import lower_cast, models, register_model
 
+from streamkernl.jit.aliases import Builder, Context, Emit, LlvmType, NumbaType, Value
 from streamkernl.jit.internals import (
     Conversion,
 )
-from streamkernl.jit.primitives import I64, Meaning, call_llvm, constant, primitive, splat, vector_of
+from streamkernl.jit.primitives import I64, Meaning, Pattern, call_llvm, constant, primitive, splat, vector_of
 
 PLAIN = (types.Integer, types.Float, types.Boolean)
 
 
 class PackType(types.Type):
+    """`width` floats of `bits` bits each."""
+
     def __init__(self, bits: int, width: int = 1) -> None:
         self.bits, self.width = bits, width
         super().__init__(f"real{bits}x{width}")
 
     @property
-    def element(self) -> Any:
+    def element(self) -> LlvmType:
         return ir.FloatType() if self.bits == 32 else ir.DoubleType()
 
     @property
-    def llvm(self) -> Any:
+    def llvm(self) -> LlvmType:
         return vector_of(self.element, self.width)
 
-    def unify(self, context: Any, other: Any) -> "PackType | None":
+    def unify(self, context: Context, other: NumbaType) -> "PackType | None":
         return common(self, other)
 
-    def can_convert_from(self, context: Any, other: Any) -> Any:
+    def can_convert_from(self, context: Context, other: NumbaType) -> Conversion | None:
         return Conversion.safe if common(self, other) == self else None
 
 
@@ -47,8 +50,8 @@ class MaskType(types.Type):
         self.width = width
         super().__init__(f"mask{width}")
 
-    def unify(self, context: Any, other: Any) -> "MaskType | None":
-        return self if other == types.boolean else None  # as when a sum is first seen as 0.0
+    def unify(self, context: Context, other: NumbaType) -> "MaskType | None":
+        return self if other == types.boolean else None  # inference can first see a pack as a plain 0.0
 
 
 register_model(PackType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm))
@@ -57,19 +60,21 @@ register_model(MaskType)(
 )
 
 
-def truth(width: int) -> Any:
+def truth(width: int) -> NumbaType:
+    """The type of a comparison between packs of this width."""
     return types.boolean if width == 1 else MaskType(width)
 
 
-def common(*kinds: Any) -> PackType | None:
-    """The pack that all these numbers widen to."""
+def common(*kinds: NumbaType) -> PackType | None:
+    """The type that these numbers are promoted to, or None unless all are numbers and one is a pack."""
     packs = [kind for kind in kinds if isinstance(kind, PackType)]
     if not packs or not all(isinstance(kind, (PackType, *PLAIN)) for kind in kinds):
         return None
     return PackType(max(pack.bits for pack in packs), max(pack.width for pack in packs))
 
 
-def convert(context: Any, builder: Any, source: Any, target: PackType, value: Any) -> Any:
+def convert(context: Context, builder: Builder, source: NumbaType, target: PackType, value: Value) -> Value:
+    """Cast a number or a pack to the precision of `target`, and broadcast a scalar to all its lanes."""
     if not isinstance(source, PackType):
         value = context.cast(builder, value, source, getattr(types, f"float{target.bits}"))
         source = PackType(target.bits)
@@ -84,20 +89,21 @@ for _source in (PackType, *PLAIN):
 
 
 class Expression:
-    """A pack while its code is being written, so that formulas can use Python's operators."""
+    """An LLVM value that holds a pack. Its operators emit instructions, so that formulas read as arithmetic."""
 
-    def __init__(self, builder: Any, kind: PackType, value: Any, gpu: bool = False) -> None:
+    def __init__(self, builder: Builder, kind: PackType, value: Value, gpu: bool = False) -> None:
         self.builder, self.kind, self.value, self.gpu = builder, kind, value, gpu
 
-    def like(self, value: Any) -> "Expression":
+    def like(self, value: "Operand") -> "Expression":
+        """A constant or an LLVM value, as an expression of the same type as this one."""
         if isinstance(value, Expression):
             return value
         if isinstance(value, int | float):
             value = constant(self.kind.llvm, float(value))
         return Expression(self.builder, self.kind, value, self.gpu)
 
-    def apply(self, instruction: str, other: Any) -> "Expression":
-        # Fusing is the only liberty taken: the order of sums stays as written, and NaN stays visible.
+    def apply(self, instruction: str, other: "Operand") -> "Expression":
+        # Allows fused multiply-adds, but no other fast math: sums keep their order, and NaN still propagates.
         emit = getattr(self.builder, instruction)
         return self.like(emit(self.value, self.like(other).value, flags=["contract"]))
 
@@ -105,49 +111,53 @@ class Expression:
         lanes = f"v{self.kind.width}" if self.kind.width > 1 else ""
         return self.like(call_llvm(self.builder, f"llvm.{name}.{lanes}f{self.kind.bits}", self.kind.llvm, self.value))
 
-    def compare(self, relation: str, other: Any) -> Any:
+    def compare(self, relation: str, other: "Operand") -> Value:
         emit = self.builder.fcmp_unordered if relation == "!=" else self.builder.fcmp_ordered
         return emit(relation, self.value, self.like(other).value)
 
-    def unless(self, condition: Any, other: Any) -> "Expression":
+    def unless(self, condition: Value, other: "Operand") -> "Expression":
+        """`other` in the lanes where `condition` holds, and this value in the rest."""
         return self.like(self.builder.select(condition, self.like(other).value, self.value))
 
-    def at_most(self, bound: Any) -> "Expression":
+    def at_most(self, bound: "Operand") -> "Expression":
         return self.unless(self.compare(">", bound), bound)
 
-    def at_least(self, bound: Any) -> "Expression":
+    def at_least(self, bound: "Operand") -> "Expression":
         return self.unless(self.compare("<", bound), bound)
 
     def __abs__(self) -> "Expression":
-        if self.gpu:  # NVVM has no fabs
+        if self.gpu:  # NVIDIA's compiler lacks this LLVM intrinsic
             return self.unless(self.compare("<", 0), self * -1)
         return self.intrinsic("fabs")
 
-    def __add__(self, other: Any) -> "Expression":
+    def __add__(self, other: "Operand") -> "Expression":
         return self.apply("fadd", other)
 
-    def __sub__(self, other: Any) -> "Expression":
+    def __sub__(self, other: "Operand") -> "Expression":
         return self.apply("fsub", other)
 
-    def __mul__(self, other: Any) -> "Expression":
+    def __mul__(self, other: "Operand") -> "Expression":
         return self.apply("fmul", other)
 
-    def __truediv__(self, other: Any) -> "Expression":
+    def __truediv__(self, other: "Operand") -> "Expression":
         return self.apply("fdiv", other)
 
 
-def lanewise(function: Any, formula: Callable[..., Any], *patterns: Any, test: bool = False) -> None:
-    """Compile `function` of packs as `formula` of expressions. A `test` gives a truth value a lane."""
+Operand: TypeAlias = Expression | Value | float
+
+
+def lanewise(function: Callable[..., Any], formula: Callable[..., Any], *patterns: Pattern, test: bool = False) -> None:
+    """Compile `function` of packs as `formula` of expressions. With `test`, the formula is a comparison."""
 
     @primitive(function, *patterns)
-    def define(gpu: bool, *kinds: Any) -> Meaning:
-        # Plain numbers give a plain number, which will not drag the packs that it meets up to float64.
+    def define(gpu: bool, *kinds: NumbaType) -> Meaning:
+        # Plain numbers must give a plain number, since a float64 pack would promote the float32 packs that it meets.
         plain = not patterns and all(isinstance(kind, PLAIN) for kind in kinds)
         pack = PackType(64) if plain else common(*kinds)
         if pack is None:
             return None
 
-        def emit(context: Any, builder: Any, *values: Any) -> Any:
+        def emit(context: Context, builder: Builder, *values: Value) -> Value:
             widened = (convert(context, builder, kind, pack, v) for kind, v in zip(kinds, values, strict=True))
             result = formula(*(Expression(builder, pack, value, gpu) for value in widened))
             return result if test else result.value
@@ -167,9 +177,11 @@ lanewise(abs, abs, (PackType,))
 lanewise(operator.neg, lambda x: x * -1, (PackType,))
 
 
-def _to_plain(function: Any, result: Any, emit: Callable[..., Any]) -> None:
+def _to_plain(function: type, result: NumbaType, emit: Emit) -> None:
+    """Let `int` or `float` convert a pack of one lane."""
+
     @primitive(function, (PackType,))
-    def define(gpu: bool, *kinds: Any) -> Meaning:
+    def define(gpu: bool, *kinds: NumbaType) -> Meaning:
         if len(kinds) == 1 and isinstance(kinds[0], PackType) and kinds[0].width == 1:
             return result, lambda context, builder, value: emit(context, builder, kinds[0], value)
         return None
@@ -180,7 +192,7 @@ _to_plain(float, types.float64, lambda context, builder, kind, x: convert(contex
 
 
 @primitive(operator.and_, (MaskType, MaskType))
-def _both(gpu: bool, first: Any, second: Any) -> Meaning:
+def _both(gpu: bool, first: NumbaType, second: NumbaType) -> Meaning:
     if isinstance(first, MaskType) and first == second:
         return first, lambda context, builder, a, b: builder.and_(a, b)
     return None

@@ -1,11 +1,11 @@
-"""How compiled code reads and writes the header of a record."""
+"""Teaches Numba to read and write a record's fields, each of which is some 64-bit words of its header."""
 
 import hashlib
 import operator
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.extending import (
     NativeValue,
@@ -17,11 +17,12 @@ from numba.extending import (
     unbox,
 )
 
+from streamkernl.jit.aliases import Builder, Context, LlvmType, NumbaType, Signature, Value
 from streamkernl.jit.internals import (
     AttributeTemplate,
 )
 from streamkernl.jit.pack import PackType
-from streamkernl.jit.primitives import I64, Meaning, on_gpu, primitive, tag_memory
+from streamkernl.jit.primitives import I1, I64, Meaning, on_gpu, primitive, tag_memory
 from streamkernl.jit.records import ARRAYS, Structure
 from streamkernl.jit.storage import WIDTH
 from streamkernl.jit.views import ViewParts, ViewType, cast
@@ -31,6 +32,8 @@ HEADER = I64.as_pointer()
 
 
 class RecordType(types.Type):
+    """A pointer to the header of a record with this structure."""
+
     code_name: str
 
     def __init__(self, structure: Structure) -> None:
@@ -41,10 +44,10 @@ class RecordType(types.Type):
         super().__init__(f"{self.record.__name__}#{hashlib.sha256(self.code_name.encode()).hexdigest()[:12]}")
 
     @property
-    def key(self) -> Any:
+    def key(self) -> tuple[str, type]:
         return self.name, self.record
 
-    def field_type(self, name: str) -> Any:
+    def field_type(self, name: str) -> NumbaType:
         field, real = self.record.FIELDS[name], PackType(self.structure.bits)
         if field.kind in ARRAYS:
             return ViewType(types.int64 if field.kind == "indices" else real, field.ndim, field.kind == "panels")
@@ -55,7 +58,7 @@ class RecordType(types.Type):
 
 
 class RecordListType(types.Type):
-    """Points at two words of a header: the address of a table of records, and their number."""
+    """A list of records. It points at two words of a header: the address of an array of pointers, and its length."""
 
     def __init__(self, item: RecordType) -> None:
         self.item = item
@@ -68,24 +71,26 @@ for _kind in (RecordType, RecordListType):
 
 
 @unbox(RecordType)
-def _from_address(kind: RecordType, address: Any, call: Any) -> Any:
+def _from_address(kind: RecordType, address: Value, call: Any) -> NativeValue:
     return NativeValue(call.builder.inttoptr(call.pyapi.long_as_longlong(address), HEADER))
 
 
-def _word(builder: Any, header: Any, index: Any, kind: Any) -> Any:
+def _word(builder: Builder, header: Value, index: Value | int, llvm_type: LlvmType) -> Value:
+    """A pointer to one word of a header."""
     index = I64(index) if isinstance(index, int) else index
-    return builder.bitcast(builder.gep(header, [index], inbounds=True), kind.as_pointer())
+    return builder.bitcast(builder.gep(header, [index], inbounds=True), llvm_type.as_pointer())
 
 
-def _load_fixed(builder: Any, header: Any, index: Any, kind: Any = I64) -> Any:
-    value = builder.load(_word(builder, header, index, kind))
+def _load_fixed(builder: Builder, header: Value, index: Value | int, llvm_type: LlvmType = I64) -> Value:
+    """Load a word that kernels never change, which lets LLVM move the load out of loops."""
+    value = builder.load(_word(builder, header, index, llvm_type))
     value.set_metadata("invariant.load", builder.module.add_metadata([]))
     return value
 
 
-def _load_record(builder: Any, header: Any, index: Any, kind: RecordType) -> Any:
+def _load_record(builder: Builder, header: Value, index: Value | int, kind: RecordType) -> Value:
     pointer = _load_fixed(builder, header, index, HEADER)
-    # Known to be readable, its fields can be loaded ahead of a loop that uses them only in a branch.
+    # Told that the header is safe to read, LLVM can move a load out of a loop even if it stands in a branch.
     for promise, size in (("dereferenceable", 8 * max(kind.record.WORDS, 1)), ("align", 8)):
         pointer.set_metadata(promise, builder.module.add_metadata([I64(size)]))
     return pointer
@@ -95,16 +100,16 @@ def _load_record(builder: Any, header: Any, index: Any, kind: RecordType) -> Any
 class _Fields(AttributeTemplate):
     key = RecordType
 
-    def generic_resolve(self, kind: RecordType, name: str) -> Any:
+    def generic_resolve(self, kind: RecordType, name: str) -> NumbaType | None:
         if name in kind.record.FIELDS:
             return kind.field_type(name)
         return types.boolean if isinstance(getattr(kind.record, name, None), bool) else None
 
 
 @lower_getattr_generic(RecordType)
-def _read(context: Any, builder: Any, kind: RecordType, header: Any, name: str) -> Any:
-    if name not in kind.record.FIELDS:  # a flag of the class, so the branches on it compile away
-        return ir.IntType(1)(getattr(kind.record, name))
+def _read(context: Context, builder: Builder, kind: RecordType, header: Value, name: str) -> Value:
+    if name not in kind.record.FIELDS:  # a bool on the class is a constant, so branches on it compile away
+        return I1(getattr(kind.record, name))
     field, result = kind.record.FIELDS[name], kind.field_type(name)
     if field.kind == "record":
         return _load_record(builder, header, field.word, result)
@@ -122,31 +127,31 @@ def _read(context: Any, builder: Any, kind: RecordType, header: Any, name: str) 
 
 
 @lower_setattr_generic(RecordType)
-def _write(context: Any, builder: Any, sig: Any, values: Any, name: str) -> None:
+def _write(context: Context, builder: Builder, sig: Signature, values: Sequence[Value], name: str) -> None:
     (kind, source), (header, value) = sig.args, values
     field = kind.record.FIELDS[name]
     if field.fixed or field.kind not in ("int", "real"):
         raise TypeError(f"a kernel cannot assign to {kind.record.__name__}.{name}")
     value = cast(context, builder, source, kind.field_type(name), value)
-    gpu = on_gpu(context)
+    gpu = on_gpu(context)  # there one thread writes, between barriers, so that all threads see the same value
     if gpu:
         emit_barrier(builder)
-    with builder.if_then(builder.icmp_signed("==", emit_rank(builder), I64(0)) if gpu else ir.IntType(1)(1)):
+    with builder.if_then(builder.icmp_signed("==", emit_rank(builder), I64(0)) if gpu else I1(1)):
         tag_memory(builder.store(value, _word(builder, header, field.word, value.type)), f"field {name}")
     if gpu:
         emit_barrier(builder)
 
 
 @primitive(operator.getitem, (RecordListType, types.Integer))
-def _item(gpu: bool, kind: Any, index: Any) -> Meaning:
-    def emit(context: Any, builder: Any, words: Any, at: Any) -> Any:
+def _item(gpu: bool, kind: NumbaType, index: NumbaType) -> Meaning:
+    def emit(context: Context, builder: Builder, words: Value, at: Value) -> Value:
         return _load_record(builder, _load_fixed(builder, words, 0, HEADER), at, kind.item)
 
     return (kind.item, emit) if isinstance(kind, RecordListType) else None
 
 
 @primitive(len, (RecordListType,))
-def _count(gpu: bool, kind: Any) -> Meaning:
+def _count(gpu: bool, kind: NumbaType) -> Meaning:
     if isinstance(kind, RecordListType):
         return types.int64, lambda context, builder, words: _load_fixed(builder, words, 1)
     return None

@@ -1,4 +1,4 @@
-"""Memory for kernels: rows padded to whole packs, on cache-line boundaries."""
+"""Memory for kernels. Rows are padded to a multiple of WIDTH and aligned, so vector loops need no remainder."""
 
 import math
 from typing import Any
@@ -14,11 +14,12 @@ MOST_BYTES = 2**33
 
 
 def padded(count: int) -> int:
+    """`count`, rounded up to a multiple of WIDTH."""
     return -(-count // WIDTH) * WIDTH
 
 
 def address_of(array: Any) -> int:
-    """Of an array on the host or on a GPU."""
+    """The address of the first element of an array, on the CPU or on a GPU."""
     if type(array) is np.ndarray:
         return data_address(array)
     interface = getattr(array, "__array_interface__", None) or array.__cuda_array_interface__
@@ -26,7 +27,10 @@ def address_of(array: Any) -> int:
 
 
 def zeros(real: DTypeLike, *shape: int) -> np.ndarray:
-    """Zeros whose last axis has hidden room up to a whole pack. Kernels must keep that room harmless."""
+    """Zeros whose last axis is followed by hidden padding, up to a multiple of WIDTH.
+
+    A `lanes` loop reads and writes the padding too, so a kernel must not let it affect a result.
+    """
     real, whole = np.dtype(real), (*shape[:-1], padded(shape[-1]))
     size = math.prod(whole) * real.itemsize
     if size > MOST_BYTES:
@@ -38,10 +42,10 @@ def zeros(real: DTypeLike, *shape: int) -> np.ndarray:
 
 
 class Panels:
-    """A stack of matrices [block, row, column] whose lanes run over rows.
+    """A stack of matrices [block, row, column], stored for loops whose lanes run over rows.
 
-    Sixteen rows at a time lie column after column, so a pass over the weights reads memory in order while
-    each row's sums and factors stay in registers.
+    A panel is WIDTH rows, stored column after column. So a pass over the weights reads memory in order, while each
+    row's running sum stays in a register.
     """
 
     ndim = 3
@@ -66,7 +70,7 @@ class Panels:
         plain = self.memory.swapaxes(2, 3).reshape(blocks, padded(rows), columns)[:, :rows]
         return np.array(plain, dtype)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: tuple[Any, Any, Any]) -> Any:
         block, row, column = index
         if isinstance(row, slice):
             return Panels(self.memory[block, :, column], self.shape[1])

@@ -1,16 +1,18 @@
-"""The products of `products`, for a processor: a tile of sums at a time, held in vector registers.
+"""The CPU's versions of `products`. Each computes a tile of the result at a time, with its sums in vector registers.
 
-Tiles come in several shapes, to fit any size. They are generated, since Numba would take seconds over them.
+Tiles come in several shapes, to fit any size. Their LLVM code is emitted directly, since Numba would take seconds to
+compile so many unrolled loops.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llvmlite import ir
 from numba import types
 
 from streamkernl.jit import cpu
+from streamkernl.jit.aliases import Builder, Context, NumbaType, Value
 from streamkernl.jit.compiler import define_once
 from streamkernl.jit.internals import (
     alloca_once_value,
@@ -22,35 +24,38 @@ from streamkernl.jit.primitives import I1, I32, I64, Meaning, call_llvm, constan
 from streamkernl.jit.storage import WIDTH
 from streamkernl.jit.views import ViewParts, ViewType, load, store
 
-BUSY = 8  # independent sums that keep two fused multiply-add units busy
-CHAINS = 4  # the most parts that a lone row's sum is split into, to have that many
-DEPTH = 96  # terms of an outer product a pass, so that a tile's operands stay in the nearest cache
+BUSY = 8  # how many independent sums it takes to keep a core's two fused multiply-add units busy
+CHAINS = 4  # a single row has few sums, so each is split into up to this many partial sums
+DEPTH = 96  # `add_outer` adds this many terms in each pass, so that a tile's operands stay in the L1 cache
 
 
 class Grid(NamedTuple):
-    """Memory with two axes."""
+    """A matrix in memory: a pointer, the stride to the next row, and the stride to the next column."""
 
-    data: Any
-    down: Any
-    across: Any
+    data: Value
+    down: Value
+    across: Value
 
-    def moved(self, builder: Any, row: Any, column: Any) -> "Grid":
+    def moved(self, builder: Builder, row: Value | int, column: Value | int) -> "Grid":
         row, column = (I64(index) if isinstance(index, int) else index for index in (row, column))
         offset = builder.add(builder.mul(row, self.down), builder.mul(column, self.across))
         return Grid(builder.gep(self.data, [offset]), self.down, self.across)
 
 
 class Product:
-    """Writes the code for out[r, c] = sum over t of left[r, t] * right[c, t]."""
+    """Emits the code for out[r, c] = sum over t of left[r, t] * right[c, t]."""
 
-    def __init__(self, builder: Any, pack: PackType, arguments: list[Any], chains: int) -> None:
+    def __init__(self, builder: Builder, pack: PackType, arguments: list[Value], chains: int) -> None:
         self.builder, self.pack, self.chains = builder, pack, chains
         self.out, self.left, self.right = (Grid(*arguments[k : k + 3]) for k in (0, 3, 6))
         self.rows, self.columns, self.terms, self.add, self.backwards = arguments[9:]
+        # How many packs of sums fit into half of the registers. The operands need the other half.
         self.budget = max(1, cpu.register_bytes() // (2 * WIDTH * pack.bits // 8))
 
-    def cover(self, count: Any, sizes: list[int], body: Callable[[Any, int], None], backwards: Any = None) -> None:
-        """Cut range(count) into runs of the given falling sizes, which end in 1."""
+    def cover(
+        self, count: Value, sizes: list[int], body: Callable[[Value, int], None], backwards: Value | None = None
+    ) -> None:
+        """Emit loops that cover range(count) with `body(start, size)`. `sizes` fall to 1: each takes what is left."""
         builder, start = self.builder, I64(0)
         for size in sizes:
             runs = builder.udiv(builder.sub(count, start), I64(size))
@@ -61,8 +66,8 @@ class Product:
                 body(builder.add(start, builder.mul(index, I64(size))), size)
             start = builder.add(start, builder.mul(runs, I64(size)))
 
-    def sums(self, row: Any, column: Any, height: int, width: int, spread: bool) -> list[list[Any]]:
-        """One tile's packs of sums. With `spread`, each item of `left` is a scalar for all lanes."""
+    def sums(self, row: Value, column: Value, height: int, width: int, spread: bool) -> list[list[Value]]:
+        """One tile's sums, as packs by [row][column]. With `spread`, `left` holds scalars, which are broadcast."""
         builder, vector = self.builder, self.pack.llvm
         chains = max(1, min(min(BUSY, self.budget) // (height * width), self.chains))
         slots = [
@@ -71,7 +76,7 @@ class Product:
         ]
         left, right = self.left.moved(builder, row, 0), self.right.moved(builder, column, 0)
 
-        def add_terms(first: Any, count: int) -> None:
+        def add_terms(first: Value, count: int) -> None:
             here_left, here_right = left.moved(builder, 0, first), right.moved(builder, 0, first)
             for chain in range(count):
                 factors = [load(builder, here_right.moved(builder, c, chain).data, vector) for c in range(width)]
@@ -85,14 +90,16 @@ class Product:
                         builder.store((factor * factors[c] + builder.load(slot)).value, slot)
 
         self.cover(self.terms, sorted({chains, 1}, reverse=True), add_terms)
-        return [[self.folded([builder.load(slot) for slot in cell]) for cell in line] for line in slots]
+        return [[self.folded([builder.load(slot) for slot in parts]) for parts in line] for line in slots]
 
-    def folded(self, values: list[Any]) -> Any:
+    def folded(self, values: list[Value]) -> Value:
+        """The sum of the values, added in pairs."""
         if len(values) == 1:
             return values[0]
         return self.builder.fadd(self.folded(values[::2]), self.folded(values[1::2]))
 
-    def put(self, pointers: list[Any], values: list[Any]) -> None:
+    def put(self, pointers: list[Value], values: list[Value]) -> None:
+        """Store the values, or add them to what is there if the `add` flag is set."""
         builder = self.builder
         with builder.if_else(self.add) as (adding, setting):
             with adding:
@@ -103,15 +110,15 @@ class Product:
                     store(builder, pointer, value)
 
     def spread(self) -> None:
-        """`left` holds scalars; `right` and `out` hold packs."""
+        """The product in which `left` holds scalars, and `right` and `out` hold packs."""
         builder = self.builder
 
-        def tile(row: Any, column: Any, height: int, width: int) -> None:
+        def tile(row: Value, column: Value, height: int, width: int) -> None:
             corner, sums = self.out.moved(builder, row, column), self.sums(row, column, height, width, True)
             places = [(r, c) for r in range(height) for c in range(width)]
             self.put([corner.moved(builder, r, c).data for r, c in places], [sums[r][c] for r, c in places])
 
-        def strip(column: Any, width: int) -> None:
+        def strip(column: Value, width: int) -> None:
             tallest = min(4 if width > 1 else 8, max(1, self.budget // width))
             heights = sorted({tallest, min(tallest, 4), 1}, reverse=True)
             self.cover(self.rows, heights, lambda row, height: tile(row, column, height, width))
@@ -120,23 +127,23 @@ class Product:
         self.cover(self.columns, list(range(widest, 0, -1)), strip, self.backwards)
 
     def dots(self) -> None:
-        """`left` and `right` hold packs, whose lanes are summed too; `out` holds scalars."""
+        """The product in which `left` and `right` hold packs, whose lanes are summed too, and `out` holds scalars."""
         builder = self.builder
 
-        def tile(row: Any, column: Any, height: int, width: int) -> None:
-            totals = self.lane_totals([cell for line in self.sums(row, column, height, width, False) for cell in line])
+        def tile(row: Value, column: Value, height: int, width: int) -> None:
+            totals = self.lane_totals([pack for line in self.sums(row, column, height, width, False) for pack in line])
             pointers = [self.out.moved(builder, row, column).moved(builder, r, 0).data for r in range(height)]
             lines = [shuffle(builder, totals, totals, range(r * width, (r + 1) * width)) for r in range(height)]
             self.put(pointers, lines)
 
-        def strip(row: Any, height: int) -> None:
+        def strip(row: Value, height: int) -> None:
             widths = sorted({self.budget // height, min(4, self.budget // height), 1}, reverse=True)
             self.cover(self.columns, widths, lambda column, width: tile(row, column, height, width), self.backwards)
 
         self.cover(self.rows, sorted({min(4, self.budget), 1}, reverse=True), strip)
 
-    def lane_totals(self, packs: list[Any]) -> Any:
-        """A vector of each pack's sum. Pairs of packs are folded together, to share the shuffles."""
+    def lane_totals(self, packs: list[Value]) -> Value:
+        """A vector with the sum of each pack's lanes. Packs are reduced two at a time, which halves the shuffles."""
         builder, wanted = self.builder, len(packs)
         run = WIDTH  # lanes that still belong to one sum
         while run := run // 2:
@@ -150,26 +157,36 @@ class Product:
 
 
 def _run(
-    context: Any, builder: Any, view: ViewType, form: str, grids: Any, counts: Any, flags: Any, steady: bool
+    context: Context,
+    builder: Builder,
+    view: ViewType,
+    form: str,
+    grids: Sequence[Grid],
+    counts: Sequence[Value],
+    flags: Sequence[Value],
+    steady: bool,
 ) -> None:
-    """A single row is what a stream waits on, so it has a routine of its own, which callers may inline."""
+    """Emit a call to the routine for this `form` of `Product`.
+
+    Each tick of a live stream multiplies a single row, so that case has a routine of its own, which is inlined.
+    """
     pack = PackType(view.item.bits, WIDTH)
 
-    def call(rows: Any) -> None:
+    def call(rows: Value) -> None:
         single = isinstance(rows, ir.Constant)
         chains = CHAINS if single and not steady else 1
         values = [*(value for grid in grids for value in grid), rows, *counts[1:], *flags]
 
-        def write(inner: Any, parameters: list[Any]) -> None:
-            # Strides that are constant here stay constant there, and so out of the inner loops' registers.
+        def write(inner: Builder, parameters: list[Value]) -> None:
+            # Compile the constant arguments into the routine, so that they take no registers in its inner loops.
             known = [v if isinstance(v, ir.Constant) else p for v, p in zip(values, parameters, strict=True)]
             getattr(Product(inner, pack, known, chains), form)()
 
         shape = "_".join(str(value.constant) if isinstance(value, ir.Constant) else "x" for value in values)
-        name, kinds = f"streamkernl_{form}{pack.bits}_{chains}_{shape}", [value.type for value in values]
-        builder.call(define_once(context, builder, name, kinds, write, single), values)
+        name, llvm_types = f"streamkernl_{form}{pack.bits}_{chains}_{shape}", [value.type for value in values]
+        builder.call(define_once(context, builder, name, llvm_types, write, single), values)
 
-    if isinstance(flags[0], ir.Constant):  # an outer product, whose rows are the weights' columns
+    if isinstance(flags[0], ir.Constant):  # `add_outer`: its rows are the weights' columns, so seldom just one
         return call(counts[0])
     with builder.if_else(builder.icmp_signed("==", counts[0], I64(1))) as (single, several):
         with single:
@@ -178,23 +195,23 @@ def _run(
             call(counts[0])
 
 
-def _pack_count(builder: Any, panels: ViewParts) -> Any:
-    """Blocks lie end to end, in panels and in the cubes that go with them."""
+def _pack_count(builder: Builder, panels: ViewParts) -> Value:
+    """The packs of rows in all blocks together. Blocks lie end to end in memory, so one loop covers them all."""
     return builder.mul(panels.shape[0], builder.udiv(builder.add(panels.shape[1], I64(WIDTH - 1)), I64(WIDTH)))
 
 
-def _panel_stride(builder: Any, panels: ViewParts) -> Any:
+def _panel_stride(builder: Builder, panels: ViewParts) -> Value:
     return builder.mul(panels.strides[1], I64(WIDTH))
 
 
-def _flags(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
-    # `or_` hides a constant flag, so that all callers share one routine.
+def _flags(context: Context, builder: Builder, kinds: Sequence[NumbaType], values: Sequence[Value]) -> list[Value]:
+    # `flag | flag` is not an `ir.Constant`, so `_run` does not make another routine for each value of a flag.
     flags = (context.cast(builder, value, kind, types.boolean) for kind, value in zip(kinds, values, strict=True))
     return [builder.or_(flag, flag) for flag in flags]
 
 
-def multiply(*kinds: Any, steady: bool = False) -> Meaning:
-    def emit(context: Any, builder: Any, *values: Any) -> None:
+def multiply(*kinds: NumbaType, steady: bool = False) -> Meaning:
+    def emit(context: Context, builder: Builder, *values: Value) -> None:
         out, weights, right = (ViewParts.of(builder, value) for value in values[:3])
         grids = (
             Grid(out.data, out.strides[0], I64(WIDTH)),
@@ -209,8 +226,8 @@ def multiply(*kinds: Any, steady: bool = False) -> Meaning:
     return types.none, emit
 
 
-def multiply_transposed(*kinds: Any, steady: bool = False) -> Meaning:
-    def emit(context: Any, builder: Any, *values: Any) -> None:
+def multiply_transposed(*kinds: NumbaType, steady: bool = False) -> Meaning:
+    def emit(context: Context, builder: Builder, *values: Value) -> None:
         out, weights, left = (ViewParts.of(builder, value) for value in values[:3])
         grids = (
             Grid(out.data, out.strides[0], I64(1)),
@@ -223,8 +240,8 @@ def multiply_transposed(*kinds: Any, steady: bool = False) -> Meaning:
     return types.none, emit
 
 
-def add_outer(*kinds: Any) -> Meaning:
-    def emit(context: Any, builder: Any, *values: Any) -> None:
+def add_outer(*kinds: NumbaType) -> Meaning:
+    def emit(context: Context, builder: Builder, *values: Value) -> None:
         out, left, right = (ViewParts.of(builder, value) for value in values)
         with _chunks(builder, left.shape[0], DEPTH) as (first, count):
             grids = (
@@ -238,20 +255,21 @@ def add_outer(*kinds: Any) -> Meaning:
     return types.none, emit
 
 
-def _first_lanes(builder: Any, count: Any) -> Any:
+def _first_lanes(builder: Builder, count: Value) -> Value:
+    """A mask that is true in the first `count` lanes."""
     numbers = ir.Constant(ir.VectorType(I32, WIDTH), list(range(WIDTH)))
     return builder.icmp_signed("<", numbers, splat(builder, builder.trunc(count, I32), WIDTH))
 
 
-def _load_lanes(builder: Any, pack: PackType, pointer: Any, mask: Any) -> Any:
+def _load_lanes(builder: Builder, pack: PackType, pointer: Value, mask: Value) -> Value:
     name = f"llvm.masked.load.v{WIDTH}f{pack.bits}.p0"
     return call_llvm(builder, name, pack.llvm, pointer, I32(4), mask, constant(pack.llvm, 0.0))
 
 
-def read_pack(row: Any, index: Any) -> Meaning:
+def read_pack(row: ViewType, index: NumbaType) -> Meaning:
     pack = PackType(row.item.bits, WIDTH)
 
-    def emit(context: Any, builder: Any, array: Any, first: Any) -> Any:
+    def emit(context: Context, builder: Builder, array: Value, first: Value) -> Value:
         parts = ViewParts.of(builder, array)
         mask = _first_lanes(builder, builder.sub(parts.shape[0], first))
         return _load_lanes(builder, pack, builder.gep(parts.data, [first]), mask)
@@ -259,10 +277,10 @@ def read_pack(row: Any, index: Any) -> Meaning:
     return pack, emit
 
 
-def copy(target: Any, source: Any) -> Meaning:
+def copy(target: ViewType, source: ViewType) -> Meaning:
     pack = PackType(target.item.bits, WIDTH)
 
-    def emit(context: Any, builder: Any, *values: Any) -> None:
+    def emit(context: Context, builder: Builder, *values: Value) -> None:
         to, origin = (ViewParts.of(builder, value) for value in values)
         with _chunks(builder, to.shape[0], WIDTH) as (first, count):
             here, there = (builder.gep(view.data, [first]) for view in (origin, to))
@@ -277,7 +295,8 @@ def copy(target: Any, source: Any) -> Meaning:
 
 
 @contextmanager
-def _chunks(builder: Any, count: Any, size: int) -> Iterator[tuple[Any, Any]]:
+def _chunks(builder: Builder, count: Value, size: int) -> Iterator[tuple[Value, Value]]:
+    """Emit a loop over range(count) in chunks of at most `size`. It yields each one's start and length."""
     with for_range_slice(builder, I64(0), count, I64(size)) as (first, _):
         left = builder.sub(count, first)
         yield first, builder.select(builder.icmp_signed("<", left, I64(size)), left, I64(size))

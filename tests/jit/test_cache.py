@@ -50,7 +50,7 @@ def test_it_works_with_nowhere_to_write(tick, tmp_path):
     assert tick(cache=tmp_path / "file" / "cache") == "0.462 compiled"
 
 
-def test_a_damaged_file_or_another_processor_compiles_anew(tick, tmp_path):
+def test_a_damaged_file_or_another_cpu_compiles_anew(tick, tmp_path):
     tick()
     (stored,) = tmp_path.glob("cache/*/*")
     stored.write_bytes(stored.read_bytes()[:-9])

@@ -1,4 +1,4 @@
-"""Fleets on a GPU. The kernels are those of the processor: here a warp of threads runs each stream's lanes."""
+"""Fleets on a GPU. The kernels are the same as on the CPU, and a warp of 32 threads runs each stream."""
 
 from streamkernl.parallel.cuda.gpu import Gpu
 from streamkernl.parallel.cuda.target import compile_ptx, require_gpu

@@ -1,7 +1,7 @@
-"""A record and all that it points to, as one block of bytes that can live at any address."""
+"""Copies a record, and all that it points to, to and from one block of bytes that a GPU can hold."""
 
 import ctypes
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -10,15 +10,18 @@ from streamkernl.jit import Panels, Record
 from streamkernl.jit.records import ARRAYS
 from streamkernl.jit.storage import WIDTH, address_of
 
-PACK_BYTES = 8 * WIDTH  # each array is followed by room for its last row's padding
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+PACK_BYTES = 8 * WIDTH  # sizes are rounded up to this, to hold the padding of an array's last row
 
 
 class DeviceBuffer:
+    """Knows where each array of `root` goes in the block, and which words are pointers that must be rewritten."""
+
     def __init__(self, root: Record) -> None:
         self.root, self.size = root, 0
-        self._offsets: dict[int, int] = {}  # from an address on the host to an offset in the block
+        self._offsets: dict[int, int] = {}  # from an address in CPU memory to an offset in the block
         self._regions: list[tuple[int, int, int]] = []  # address, offset, bytes
-        pointers: list[tuple[int, int]] = []  # the word of the block that holds it, and its value on the host
+        pointers: list[tuple[int, int]] = []  # for each pointer: its word in the block, and its value on the CPU
         records = [root]
         self._place(root.header)
         for record in records:
@@ -35,7 +38,7 @@ class DeviceBuffer:
                     table = self._offsets[address_of(record.tables[name])] // 8
                     pointers += [(table + k, child.address) for k, child in enumerate(value)]
             records += [child for _, child in record.children() if self._place(child.header)]
-        self._words, self._on_host = np.array(pointers).T
+        self._words, self._cpu_addresses = np.array(pointers).T
         self._targets = np.array([self._offsets[address] for _, address in pointers])
 
     def _place(self, array: np.ndarray) -> bool:
@@ -49,8 +52,8 @@ class DeviceBuffer:
         self.size += -(-size // PACK_BYTES) * PACK_BYTES
         return True
 
-    def pack(self, base: int) -> np.ndarray:
-        """The block, as it must be to stand at address `base`. The root's header comes first."""
+    def to_bytes(self, base: int) -> np.ndarray:
+        """The block, with its pointers set for a copy at address `base`. The root's header comes first."""
         block = np.zeros(self.size, np.uint8)
         start = address_of(block)
         for address, offset, size in self._regions:
@@ -58,17 +61,17 @@ class DeviceBuffer:
         block.view(np.int64)[self._words] = base + self._targets
         return block
 
-    def unpack(self, block: np.ndarray) -> None:
+    def load_bytes(self, block: np.ndarray) -> None:
         """Copy a block back into the records that it was made from."""
         block = block.copy()
-        block.view(np.int64)[self._words] = self._on_host
+        block.view(np.int64)[self._words] = self._cpu_addresses
         start = address_of(block)
         for address, offset, size in self._regions:
             ctypes.memmove(address, start + offset, size)
 
 
-def view_at(address: int, like: Record) -> Any:
-    """The record at an address of this process, for the CUDA simulator. It follows pointers as a GPU would."""
+def view_at(address: int, like: AnyRecord) -> AnyRecord:
+    """For the CUDA simulator: the record whose header is at `address`, found by following pointers as a GPU would."""
     record = object.__new__(type(like))
     header = _memory(address, like.header)
     record.__dict__.update(like.__dict__, header=header, address=address)
@@ -86,9 +89,9 @@ def view_at(address: int, like: Record) -> Any:
     return record
 
 
-def _memory(address: int, like: Any) -> np.ndarray:
+def _memory(address: int, like: np.ndarray) -> np.ndarray:
     if not like.size:
         return np.empty(like.shape, like.dtype)
     size = sum((length - 1) * stride for length, stride in zip(like.shape, like.strides, strict=True))
     buffer = (ctypes.c_char * (size + like.dtype.itemsize)).from_address(address)
-    return np.ndarray(like.shape, like.dtype, buffer, strides=like.strides)
+    return np.ndarray(like.shape, like.dtype, memoryview(buffer), strides=like.strides)
