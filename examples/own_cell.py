@@ -16,12 +16,9 @@ from streamkernl.jit import sigmoid, tanh
 class MinimalGated(sk.Cell):
     gates = (sk.Gate("keep"), sk.Gate("candidate"))
 
-    @staticmethod
-    def step(net, state):
-        keep, candidate = sigmoid(net[0]), tanh(net[1])
-        h = keep * state[0] + (1 - keep) * candidate
-        slopes = (state[0] - candidate) * keep * (1 - keep), (1 - keep) * (1 - candidate * candidate)
-        return (h,), slopes, (keep,), (1.0,)
+    def step(self, net, state):
+        keep = sigmoid(net[0])
+        return keep * state[0] + (1 - keep) * tanh(net[1])
 
     def initial_bias(self, rng):
         bias = super().initial_bias(rng)

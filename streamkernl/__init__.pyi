@@ -1,21 +1,57 @@
 from . import cluster, continual, plots, river, tasks
-from .cells import GRU, LSTM, RNN, Cell, Gate
+from .cells import GRU, LSTM, RNN, Cell, Gate, UnitParameter
 from .checkpoint import load
 from .learner.gradients import gradient, gradient_cosine
 from .learner.late import LateLabels
 from .learner.online import DivergenceError, OnlineLearner, Result, Tick
+from .losses import Huber, Loss
 from .models.forecast.forecaster import Forecaster
 from .models.forecast.keyed import KeyedForecaster
 from .models.predictor.predictor import Predictor
 from .models.text import TextModel
-from .optimizers.settings import SGD, Adam, Plastic, RMSprop
+from .optimizers import SGD, Adam, Optimizer, OptimizerState, Plastic, RMSprop
 from .parallel.fleet import Fleet
 from .rules import RFLO, RTRL, TBPTT, UORO, EProp, KeRNL, TracedBPTT
 
 __version__: str
 __all__ = [
-    "GRU", "LSTM", "RFLO", "RNN", "RTRL", "SGD", "TBPTT", "UORO", "Adam", "Cell", "DivergenceError", "EProp", "Fleet",
-    "Forecaster", "Gate", "KeRNL", "KeyedForecaster", "LateLabels", "OnlineLearner", "Plastic", "Predictor", "RMSprop",
-    "Result", "TextModel", "Tick", "TracedBPTT", "cluster", "continual", "gradient", "gradient_cosine", "load", "plots",
-    "river", "tasks",
+    "GRU",
+    "LSTM",
+    "RFLO",
+    "RNN",
+    "RTRL",
+    "SGD",
+    "TBPTT",
+    "UORO",
+    "Adam",
+    "Cell",
+    "DivergenceError",
+    "EProp",
+    "Fleet",
+    "Forecaster",
+    "Gate",
+    "Huber",
+    "KeRNL",
+    "KeyedForecaster",
+    "LateLabels",
+    "Loss",
+    "OnlineLearner",
+    "Optimizer",
+    "OptimizerState",
+    "Plastic",
+    "Predictor",
+    "RMSprop",
+    "Result",
+    "TextModel",
+    "Tick",
+    "TracedBPTT",
+    "UnitParameter",
+    "cluster",
+    "continual",
+    "gradient",
+    "gradient_cosine",
+    "load",
+    "plots",
+    "river",
+    "tasks",
 ]  # fmt: skip

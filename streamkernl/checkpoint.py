@@ -194,6 +194,8 @@ def dump(record: Record, prefix: str = "") -> Arrays:
 
 def restore(record: Record, arrays: Arrays, version: int) -> None:
     """Undo `dump`. Compiled code checks no bounds, so every shape and every index is checked here."""
+    if version == 1:
+        record.migrate(arrays := dict(arrays), "")
     fields = list(record.saved(version=version))
     odd = arrays.keys() ^ {path for path, _, _ in fields}
     if odd:
@@ -208,7 +210,7 @@ def restore(record: Record, arrays: Arrays, version: int) -> None:
             getattr(owner, name)[...] = given
         else:
             setattr(owner, name, given[()])
-    for owner in dict.fromkeys([record, *(owner for _, owner, _ in fields)]):
+    for owner in record.descendants():
         if version < FORMAT:
             owner.upgrade()
         if not owner.is_sound():

@@ -1,43 +1,108 @@
-"""From the readout's sums to a prediction, and from that to a loss and its derivative by the sums."""
+"""Losses: each is a link from the readout to a prediction, a value, and that value's gradient."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
 
-from streamkernl.jit import clamp, exp, kernel, lanes, largest, log, sigmoid, total, where
+import numpy as np
 
-SQUARED, HUBER, BINARY, CROSS_ENTROPY = range(4)
-LOSSES = {"squared": SQUARED, "huber": HUBER, "binary_cross_entropy": BINARY, "cross_entropy": CROSS_ENTROPY}
-
-
-@kernel
-def link(loss: int, sums: Any, prediction: Any) -> None:
-    """Under cross-entropy this also shifts `sums` into the logarithms of the probabilities."""
-    outputs = len(sums)
-    if loss == CROSS_ENTROPY:
-        highest, mass = -math.inf, 0.0
-        for j in lanes(outputs):
-            highest = max(highest, where(j < outputs, sums[j], -math.inf))
-        top = largest(highest)
-        for j in lanes(outputs):
-            prediction[j] = where(j < outputs, exp(sums[j] - top), 0.0)
-            mass += prediction[j]
-        whole = total(mass)
-        share, log_whole = 1 / whole, log(whole)
-        for j in lanes(outputs):
-            prediction[j] *= share
-            sums[j] = where(j < outputs, sums[j] - top - log_whole, 0.0)
-    else:
-        for j in lanes(outputs):
-            prediction[j] = sigmoid(sums[j]) if loss == BINARY else sums[j]
+from streamkernl.jit import Pack, clamp, sigmoid
+from streamkernl.jit.formulas import Formula, as_kernel, derivative, trace
+from streamkernl.jit.symbols import as_value, inputs
+from streamkernl.settings import Settings, check_number
 
 
-@kernel
-def compare(loss: int, sum_: Any, prediction: Any, target: Any) -> tuple[Any, Any]:
-    """One output's loss and its derivative."""
-    miss = prediction - target
-    if loss == SQUARED:
-        return miss * miss, 2 * miss
-    if loss == HUBER:
-        bounded = clamp(miss, -1.0, 1.0)
-        return bounded * (miss - 0.5 * bounded), bounded
-    return max(sum_, 0.0) - sum_ * target + log(1 + exp(-abs(sum_))), miss
+@dataclass(frozen=True)
+class Loss(Settings):
+    """The loss of one output. A tick's loss is the mean over the outputs that have a target.
+
+    A subclass writes `value`, and `link` if the prediction is not the output itself. Like a cell's `step`, they run
+    once on symbols, and may use arithmetic, NumPy's elementwise functions and the loss's own settings.
+    """
+
+    target_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # a target outside it is refused
+
+    def link(self, output: Pack) -> Pack:
+        return output
+
+    def value(self, output: Pack, target: Pack) -> Pack:
+        raise NotImplementedError(f"{type(self).__name__} must define value(self, output, target)")
+
+    def gradient(self, output: Pack, target: Pack) -> Pack:
+        """The derivative of `value` by `output`. It is derived, unless a subclass knows better."""
+        return derivative(as_value(trace(self.value, output, target)), output)
+
+    @cached_property
+    def formula(self) -> Formula:
+        """`function((output, target), constants)` gives `((prediction, value, gradient),)`."""
+        output, target = inputs("given", 2)
+        parts = trace(self.link, output), trace(self.value, output, target), trace(self.gradient, output, target)
+        return as_kernel(["given"], [list(map(as_value, parts))])
+
+    @cached_property
+    def allows_standardizing(self) -> bool:
+        """Whether it depends only on `output - target`, so that the targets may be shifted and scaled."""
+        (function, constants), (output, target) = self.formula, np.random.default_rng(0).normal(size=(2, 16))
+        with np.errstate(all="ignore"):
+            here, there = (function((output + shift, target + shift), np.array(constants))[0] for shift in (0, 3))
+        return bool(np.allclose(here[0], output) and np.allclose(here[1], there[1]))
+
+    def size_of_error(self, error: float) -> float:
+        """Roughly the loss for an error of this size, if it `allows_standardizing`."""
+        function, constants = self.formula
+        with np.errstate(all="ignore"):
+            slopes = (function((np.float64(miss), 0.0), np.array(constants))[0][2] for miss in (error, -error))
+            return float(np.nan_to_num(error * max(map(abs, slopes)), nan=1.0))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "formula"}  # code cannot be pickled
+
+
+@dataclass(frozen=True)
+class Squared(Loss):
+    def value(self, output: Pack, target: Pack) -> Pack:
+        return (output - target) ** 2
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    """Half the squared error up to `threshold`, and linear beyond it."""
+
+    threshold: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_number("threshold", self.threshold, 0, above=True)
+
+    def value(self, output: Pack, target: Pack) -> Pack:
+        bounded = self.gradient(output, target)
+        return bounded * (output - target - 0.5 * bounded)
+
+    def gradient(self, output: Pack, target: Pack) -> Pack:
+        return clamp(output - target, -self.threshold, self.threshold)
+
+
+@dataclass(frozen=True)
+class BinaryCrossEntropy(Loss):
+    target_range = (0, 1)
+
+    def link(self, output: Pack) -> Pack:
+        return sigmoid(output)
+
+    def value(self, output: Pack, target: Pack) -> Pack:
+        return np.logaddexp(0, output) - output * target
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Loss):
+    """The outputs are logits, and the target is one class's index. It mixes the outputs, so it has its own kernel."""
+
+    allows_standardizing = False
+
+
+LOSSES = {
+    "squared": Squared(),
+    "huber": Huber(),
+    "binary_cross_entropy": BinaryCrossEntropy(),
+    "cross_entropy": CrossEntropy(),
+}

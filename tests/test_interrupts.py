@@ -100,7 +100,7 @@ def test_rows_that_are_overwritten_after_their_check_stay_in_bounds(junk):
         symbols, classes = np.zeros((2, 40, 1), "f4")
         feed, batch = model._checked_rows(symbols, classes), model._checked_batch(symbols[None], classes[:1])
         symbols[:], classes[:] = junk, np.nan_to_num(junk, posinf=np.inf)  # as another thread might
-        model._serve_all(feed, LEARN), model._batcher.learn(batch, 1)
+        model._run_all(feed, LEARN), model._batcher.learn(batch, 1)
         return flat(model._state())
 
     np.testing.assert_array_equal(after(junk), after(2.0 if junk > 0 else 0.0))

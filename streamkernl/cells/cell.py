@@ -1,60 +1,57 @@
 """What a cell must say about itself to work with every rule."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
+from streamkernl.jit import Pack
 from streamkernl.settings import Settings, check_number, check_whole
 
 MOST_UNITS = 16_384
-Derivatives = tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]]
-Step = Callable[[Any, Any], Derivatives]
 
 
-class Gate(NamedTuple):
-    """One row of weights for each unit. Every gate has a bias. List those that see no state last: they cost less."""
+@dataclass(frozen=True)
+class Gate:
+    """One weighted sum for each unit, of the layer's input, its previous output and a `bias` that starts as given."""
 
     name: str
-    drives: str = "h"  # the state variable that it acts on directly
+    _: KW_ONLY
     sees_input: bool = True
     sees_state: bool = True
+    bias: float = 0.0
+
+
+def UnitParameter(name: str, initial: float = 0.0) -> Gate:
+    """A learned number for each unit, such as a threshold. It is a gate with only a bias."""
+    return Gate(name, sees_input=False, sees_state=False, bias=initial)
 
 
 @dataclass(frozen=True)
 class Cell(Settings):
-    """A layer of `units`. `memory` is the longest span, in ticks, that you expect to matter.
+    """A layer of `units`. `memory` is the longest gap, in ticks, that you expect to matter.
 
-    A subclass names its `variables` and `gates`, and writes `step`.
+    A subclass names its `variables` and `gates`, and writes `step`. The library derives the Jacobians.
     """
 
     units: int
     memory: float = field(default=32, kw_only=True)
 
-    variables: ClassVar[tuple[str, ...]] = ("h",)  # the first is what other units and the readout see
+    variables: ClassVar[tuple[str, ...]] = ("h",)  # the first is the output, which other units and the readout see
     gates: ClassVar[tuple[Gate, ...]]
 
     def __post_init__(self) -> None:
         check_whole("units", self.units, 1, MOST_UNITS)
         check_number("memory", self.memory, 1, 1e12)
 
-    @staticmethod
-    def step(net: Any, state: Any) -> Derivatives:
-        """One unit's tick, from its weighted sum `net[gate]` and its previous `state[variable]`.
+    def step(self, net: Sequence[Pack], state: Sequence[Pack]) -> Pack | Sequence[Pack]:
+        """One unit's new variables, from each gate's pre-activation `net[gate]` and the old `state[variable]`.
 
-        Returns four tuples:
-
-        - the new value of each variable;
-        - slopes: for each gate, the derivative by its `net` of the variable that it drives;
-        - carries: for each variable, its derivative by its own previous value, with `net` held fixed;
-        - exposures: for each variable, the derivative of the new h by its new value, so 1 for h.
+        It runs once, on symbols. So it may use arithmetic, NumPy's elementwise functions and the cell's own
+        settings, and it chooses between values with `np.where`, not with `if`.
         """
-        raise NotImplementedError
-
-    def chosen_step(self) -> Step:
-        """Override this where a setting picks among several step functions."""
-        return self.step
+        raise NotImplementedError(f"{type(self).__name__} must define step(self, net, state)")
 
     def initial_recurrent(self, rng: np.random.Generator) -> np.ndarray:
         """[gate, unit, unit]"""
@@ -66,16 +63,16 @@ class Cell(Settings):
 
     def initial_bias(self, rng: np.random.Generator) -> np.ndarray:
         """[gate, unit]"""
-        return np.zeros((len(self.gates), self.units))
+        return np.repeat([[float(gate.bias)] for gate in self.gates], self.units, axis=1)
 
-    def initial_spans(self) -> np.ndarray | None:
-        """[variable, unit]: how many ticks each holds its value at first, if the initial weights fix that."""
+    def initial_time_constants(self) -> np.ndarray | None:
+        """[variable, unit]: for how many ticks each holds its value at first, if the initial weights fix that."""
         return None
 
     def slow_gate_bias(self, rng: np.random.Generator) -> np.ndarray:
         """Biases that make a gate keep its state for up to `memory` ticks (Tallec and Ollivier, 2018).
 
-        They draw the spans uniformly. The cube leaves more quick units, and long spans are learned as well.
+        They draw the time constants uniformly. Cubing the draw favours short ones, and long gaps are learned as well.
         """
         return np.log(0.5 + (self.memory - 0.5) * rng.random(self.units) ** 3)
 

@@ -3,13 +3,13 @@
 h = update * h + (1 - update) * tanh(from_input + reset * from_state)
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from streamkernl.cells.cell import Cell, Derivatives, Gate
-from streamkernl.jit import sigmoid, tanh
+from streamkernl.cells.cell import Cell, Gate
+from streamkernl.jit import Pack, sigmoid, tanh
 
 
 @dataclass(frozen=True)
@@ -18,18 +18,10 @@ class GRU(Cell):
 
     gates = (Gate("reset"), Gate("update"), Gate("from_state", sees_input=False), Gate("from_input", sees_state=False))
 
-    @staticmethod
-    def step(net: Any, state: Any) -> Derivatives:
-        reset, keep = sigmoid(net[0]), sigmoid(net[1])
-        candidate = tanh(net[3] + reset * net[2])
-        through = (1 - keep) * (1 - candidate * candidate)
-        slopes = (
-            through * net[2] * reset * (1 - reset),
-            (state[0] - candidate) * keep * (1 - keep),
-            through * reset,
-            through,
-        )
-        return (candidate + keep * (state[0] - candidate),), slopes, (keep,), (1.0,)
+    def step(self, net: Sequence[Pack], state: Sequence[Pack]) -> Pack:
+        reset, update, from_state, from_input = net
+        candidate = tanh(from_input + sigmoid(reset) * from_state)
+        return candidate + sigmoid(update) * (state[0] - candidate)
 
     def initial_bias(self, rng: np.random.Generator) -> np.ndarray:
         bias = super().initial_bias(rng)

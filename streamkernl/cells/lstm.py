@@ -4,13 +4,13 @@ c = forget * c + input * candidate
 h = output * tanh(c)
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from streamkernl.cells.cell import Cell, Derivatives, Gate
-from streamkernl.jit import sigmoid, tanh
+from streamkernl.cells.cell import Cell, Gate
+from streamkernl.jit import Pack, sigmoid, tanh
 
 
 @dataclass(frozen=True)
@@ -18,20 +18,12 @@ class LSTM(Cell):
     """The gates are in PyTorch's order."""
 
     variables = ("h", "c")
-    gates = (Gate("input", "c"), Gate("forget", "c"), Gate("candidate", "c"), Gate("output", "h"))
+    gates = (Gate("input"), Gate("forget"), Gate("candidate"), Gate("output"))
 
-    @staticmethod
-    def step(net: Any, state: Any) -> Derivatives:
-        write, keep, candidate, show = sigmoid(net[0]), sigmoid(net[1]), tanh(net[2]), sigmoid(net[3])
-        c = keep * state[1] + write * candidate
-        squashed = tanh(c)
-        slopes = (
-            candidate * write * (1 - write),
-            state[1] * keep * (1 - keep),
-            write * (1 - candidate * candidate),
-            squashed * show * (1 - show),
-        )
-        return (show * squashed, c), slopes, (0.0, keep), (1.0, show * (1 - squashed * squashed))
+    def step(self, net: Sequence[Pack], state: Sequence[Pack]) -> tuple[Pack, Pack]:
+        input_gate, forget, candidate, output = net
+        c = sigmoid(forget) * state[1] + sigmoid(input_gate) * tanh(candidate)
+        return sigmoid(output) * tanh(c), c
 
     def initial_bias(self, rng: np.random.Generator) -> np.ndarray:
         bias = super().initial_bias(rng)

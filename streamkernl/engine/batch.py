@@ -13,32 +13,30 @@ from streamkernl.engine.buffers import Buffers
 from streamkernl.engine.episodes import add_gradient, apply_batch
 from streamkernl.engine.state import LearnerState
 from streamkernl.engine.threads import side_by_side
-from streamkernl.engine.ticks import DIVERGED, LEARN, RESET, serve
+from streamkernl.engine.ticks import DIVERGED, LEARN, RESET, run_ticks
 from streamkernl.jit import entry, next_key, wipe
-from streamkernl.optimizers.settings import SGD
+from streamkernl.optimizers.sgd import GradientSum
 
 SHARD = 8  # episodes: enough to share the loads of the weights, and few enough to spread a batch over cores
 WORTH_A_THREAD = 4e6  # weights times ticks in a shard
 
 
 class Worker:
-    """Finds gradients for a machine, on its own tapes and with that machine's weights, which it never moves."""
+    """Finds gradients for a learner, on its own tapes and with that learner's weights, which it never moves."""
 
-    def __init__(self, owner: LearnerState, batch: tuple[int, int] | None, raw_error: float = 0) -> None:
-        """Without `batch` it runs tick by tick, as a stream does. `raw_error` is as in `Readout`."""
-        # At a rate of zero and a momentum of one, the optimizer just adds up the gradients that it is given.
-        self.state = LearnerState(dataclasses.replace(owner.config, optimizer=SGD(0, momentum=0.5)), batch)
-        standardizer, self.state.network.readout.raw_error = self.state.standardizer, raw_error
+    def __init__(self, owner: LearnerState, batch: tuple[int, int] | None, raw_gradient: float = 0) -> None:
+        """Without `batch` it runs tick by tick, as a stream does. `raw_gradient` is as in `Scorer`."""
+        self.state = LearnerState(dataclasses.replace(owner.config, optimizer=GradientSum()), batch)
+        standardizer, self.state.network.readout.scorer.raw_gradient = self.state.standardizer, raw_gradient
         standardizer.adapts = False
         standardizer.inputs, standardizer.targets = owner.standardizer.inputs, owner.standardizer.targets
         self.state.link()
-        for descent in self.state.descents():
-            descent.rate, descent.mean_decay, descent.spike, descent.weight_decay = 0, 1, np.inf, 0
         for mine, theirs in zip(self.state.parameters(), owner.parameters(), strict=True):
-            mine.value, mine.live = theirs.value, theirs.value.shape[2]
+            mine.value, mine.active_columns = theirs.value, theirs.value.shape[2]
         for layer in self.state.network.layers if batch else ():
-            layer.credit = layer.tape.slope  # a batch reads each slope once, so credit can take its place
-        self.sums = [parameter.gradient if batch else parameter.mean for parameter in self.state.summed()]
+            # A batch reads each gate Jacobian once, so writing over it saves a third of the memory that it walks.
+            layer.grad_net = layer.tape.gate_jacobian[:, : layer.gates]
+        self.sums = [parameter.gradient if batch else parameter.first_moment for parameter in self.state.summed()]
         self.batch = batch
 
     def run_shard(self, buffers: Buffers, first: int, episodes: int, key: int) -> int:
@@ -64,16 +62,16 @@ class Worker:
         """Add the gradients of one stream's ticks, from a cleared state."""
         state = self.state
         state.key, state.t = key, 0
-        run = entry(serve, state, buffers, int, int, int, int).call
+        run = entry(run_ticks, state, buffers, int, int, int, int).call
         outcome = run(state.address, buffers.address, LEARN, 0, 0, buffers.inputs.shape[1])
         return outcome if outcome < 0 else run(state.address, buffers.address, RESET, 0, 0, 0)
 
 
 class Batcher:
-    """Learns batches for one machine. It keeps its workers while the batches keep their shape."""
+    """Learns batches for one learner. It keeps its workers while the batches keep their shape."""
 
-    def __init__(self, state: LearnerState, raw_error: float = 0) -> None:
-        self.state, self.raw_error = state, raw_error
+    def __init__(self, state: LearnerState, raw_gradient: float = 0) -> None:
+        self.state, self.raw_gradient = state, raw_gradient
         self.workers: list[Worker] = []
         self.learned = state.summed()
 
@@ -132,10 +130,10 @@ class Batcher:
 
     def _workers(self, episodes: int, ticks: int, count: int) -> list[Worker]:
         config = self.state.config
-        batch = (episodes, ticks) if config.rule.sweeps else None
+        batch = (episodes, ticks) if config.rule.batches_episodes else None
         if self.workers and self.workers[0].batch != batch:
             self.workers = []
         if batch and len(self.workers) < count:
             config.check_tape(episodes * ticks, episodes, "episodes this long")
-        self.workers += [Worker(self.state, batch, self.raw_error) for _ in range(count - len(self.workers))]
+        self.workers += [Worker(self.state, batch, self.raw_gradient) for _ in range(count - len(self.workers))]
         return self.workers[:count]

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from streamkernl.cells import Cell
-from streamkernl.losses import LOSSES
-from streamkernl.optimizers.settings import Optimizer
+from streamkernl.cells import Cell, Gate
+from streamkernl.losses import LOSSES, CrossEntropy, Loss
+from streamkernl.network.block import extents_of
+from streamkernl.optimizers import Optimizer
 from streamkernl.rules import Rule
 from streamkernl.settings import PlainNumbers, check_choice, check_kind, check_whole
 
@@ -22,7 +23,7 @@ class Config(metaclass=PlainNumbers):
     n_outputs: int
     rule: Rule
     optimizer: Optimizer
-    loss: str
+    loss: str | Loss
     dtype: str
     seed: int
     symbols: bool
@@ -32,9 +33,12 @@ class Config(metaclass=PlainNumbers):
         check_whole("the number of cells", len(self.cells), 1, MOST_LAYERS)
         for cell in self.cells:
             check_kind("cell", cell, Cell, "sk.LSTM(64)")
+            if not (getattr(cell, "gates", None) and all(isinstance(gate, Gate) for gate in cell.gates)):
+                raise TypeError(f'{type(cell).__name__} needs a tuple of gates, such as gates = (sk.Gate("drive"),)')
         check_kind("rule", self.rule, Rule, "sk.KeRNL()")
         check_kind("optimizer", self.optimizer, Optimizer, "sk.Adam(1e-3)")
-        check_choice("loss", self.loss, LOSSES)
+        if not isinstance(self.loss, Loss):
+            check_choice("loss", self.loss, LOSSES)
         check_choice("dtype", self.dtype, ("float32", "float64"))
         check_choice("symbols", self.symbols, (False, True))
         check_choice("standardize", self.standardize, (False, True))
@@ -46,8 +50,12 @@ class Config(metaclass=PlainNumbers):
         self.check_tape(self.rule.depth(), self.rule.depth(), "the window")
 
     @property
+    def loss_function(self) -> Loss:
+        return self.loss if isinstance(self.loss, Loss) else LOSSES[self.loss]
+
+    @property
     def classifies(self) -> bool:
-        return self.loss == "cross_entropy"
+        return isinstance(self.loss_function, CrossEntropy)
 
     @property
     def input_width(self) -> int:
@@ -58,19 +66,20 @@ class Config(metaclass=PlainNumbers):
     def target_width(self) -> int:
         return 1 if self.classifies else self.n_outputs
 
-    def _columns(self) -> list[int]:
-        below = [self.n_inputs, *(cell.units for cell in self.cells)]
-        return [cell.units + 1 + inputs for cell, inputs in zip(self.cells, below, strict=False)]
+    def _layers(self) -> list[tuple[Cell, int]]:
+        """Each cell, with the width of its x."""
+        return list(zip(self.cells, [self.n_inputs, *(cell.units for cell in self.cells)], strict=False))
 
     @cached_property
     def weight_count(self) -> int:
-        rows = (len(cell.gates) * cell.units for cell in self.cells)
-        recurrent = sum(height * width for height, width in zip(rows, self._columns(), strict=True))
-        return recurrent + (self.cells[-1].units + 1) * self.n_outputs
+        blocks = ((cell, extent) for cell, inputs in self._layers() for extent in extents_of(cell, inputs))
+        in_layers = sum(cell.units * len(extent.gates) * len(extent.columns) for cell, extent in blocks)
+        return in_layers + (self.cells[-1].units + 1) * self.n_outputs
 
-    def check_tape(self, slots: int, errors: int, what: str) -> None:
+    def check_tape(self, slots: int, losses: int, what: str) -> None:
         vectors = ((cell.units + 15) * (2 * len(cell.gates) + 3 * len(cell.variables) + 1) for cell in self.cells)
-        numbers = slots * (sum(vectors) + sum(self._columns())) + errors * self.n_outputs
+        inputs = (cell.units + 1 + inputs for cell, inputs in self._layers())
+        numbers = slots * (sum(vectors) + sum(inputs)) + losses * self.n_outputs
         if numbers > MOST_TAPE:
             raise ValueError(f"{what} would hold {numbers:,} numbers at these sizes, and the limit is {MOST_TAPE:,}")
 
@@ -78,4 +87,4 @@ class Config(metaclass=PlainNumbers):
     def ticks_between_signals(self) -> int:
         """How many ticks one compiled call may run: some hundredths of a second's worth, so Ctrl-C is heard."""
         weights = self.weight_count
-        return max(1, int(1e8 / (weights * self.rule.effort(weights) + 2000 * len(self.cells))))
+        return max(1, int(1e8 / (weights * self.rule.passes(weights) + 2000 * len(self.cells))))

@@ -1,18 +1,17 @@
 """The compiled parts of a batch: the gradient of some episodes that run side by side, and the update."""
 
-from typing import Any
-
 from streamkernl.engine.buffers import Buffers
 from streamkernl.engine.state import LearnerState
-from streamkernl.engine.ticks import DIVERGED, note_tick
+from streamkernl.engine.ticks import DIVERGED, show_to_optimizer
 from streamkernl.jit import copy, flush_denormals, kernel, lanes, next_key, read_pack, restore_denormals, subroutine
-from streamkernl.network.layer import admit_symbol, present
+from streamkernl.network.layer import admit_symbol, set_input
 from streamkernl.network.network import forward, top_layer
-from streamkernl.network.readout import predict_row, read_out, readout_gradient, score, take_target
+from streamkernl.network.readout import add_readout_gradient, read_out, select_row
 from streamkernl.network.rescaling import RESTARTED
 from streamkernl.network.scaler import standardize
+from streamkernl.network.scoring import PREDICTING, SCORING, evaluate_row, set_target
 from streamkernl.network.standardizer import count_row, rescale
-from streamkernl.rules.rule import clear, sweep, update_from_batch, watch
+from streamkernl.rules.rule import add_batch_gradient, clear, observe_batch, update_from_batch
 
 
 def add_gradient(state: LearnerState, buffers: Buffers, first: int, episodes: int, key: int) -> int:
@@ -24,19 +23,19 @@ def add_gradient(state: LearnerState, buffers: Buffers, first: int, episodes: in
     for tick in range(ticks):
         before, slot = slot, tick * episodes
         for e in range(episodes):
-            present(network.layers[0], slot + e, buffers.inputs[first + e, tick], standardizer.inputs)
+            set_input(network.layers[0], slot + e, buffers.inputs[first + e, tick], standardizer.inputs)
         forward(network, before, slot, 1, episodes)
-        watch(state.rule, network, slot, episodes, next_key(key, tick))
+        observe_batch(state.rule, network, slot, episodes, next_key(key, tick))
     read_out(readout, top_layer(network), slot, episodes)
     finite = True
     for e in range(episodes):
-        finite &= predict_row(readout, e, standardizer.targets)
-        copy(buffers.predictions[first + e, 0], readout.output)
-        buffers.losses[first + e, 0] = score(
-            readout, buffers.targets[first + e, 0], standardizer.targets, readout.error[e, 0]
-        )
-    readout_gradient(readout, top_layer(network), 0, slot, episodes)
-    sweep(state.rule, network, ticks, episodes)
+        select_row(readout, e)
+        set_target(readout.scorer, buffers.targets[first + e, 0], standardizer.targets)
+        finite &= evaluate_row(readout.scorer, standardizer.targets, PREDICTING + SCORING, e)
+        copy(buffers.predictions[first + e, 0], readout.scorer.raw_prediction)
+        buffers.losses[first + e, 0] = readout.scorer.loss
+    add_readout_gradient(readout, top_layer(network), 0, slot, episodes)
+    add_batch_gradient(state.rule, network, ticks, episodes)
     restore_denormals(mode)
     return 0 if finite else DIVERGED
 
@@ -62,15 +61,15 @@ def apply_batch(state: LearnerState, buffers: Buffers) -> int:
             update_from_batch(state.rule, network, labelled, episodes, ticks)
         state.batches += 1
     for index in range(len(network.layers)):
-        network.layers[index].primed = 0
-    outcome = DIVERGED if network.descent.diverged else 0
-    network.descent.diverged = 0
+        network.layers[index].has_next_net = 0
+    outcome = DIVERGED if network.optimizer.diverged else 0
+    network.optimizer.diverged = 0
     restore_denormals(mode)
     return outcome
 
 
 @subroutine
-def _count_rows(state: LearnerState, buffers: Buffers) -> Any:
+def _count_rows(state: LearnerState, buffers: Buffers) -> bool:
     standardizer, is_wild = state.standardizer, False
     for e in range(len(buffers.inputs)):
         is_wild |= count_row(standardizer, standardizer.targets, buffers.targets[e, 0])
@@ -82,14 +81,14 @@ def _count_rows(state: LearnerState, buffers: Buffers) -> Any:
 @kernel
 def _note_batch(state: LearnerState, buffers: Buffers) -> None:
     """Admit the batch's symbols, and show the optimizer how well it was predicted."""
-    network, readout, standardizer = state.network, state.network.readout, state.standardizer
+    network, scorer, standardizer = state.network, state.network.readout.scorer, state.standardizer
     first, spare, ticks = network.layers[0], network.depth, buffers.inputs.shape[1]
     for e in range(len(buffers.inputs)):
         for tick in range(0 if first.takes_symbols else ticks - 1, ticks):
-            present(first, spare, buffers.inputs[e, tick], standardizer.inputs)
+            set_input(first, spare, buffers.inputs[e, tick], standardizer.inputs)
             admit_symbol(first, spare)
         if buffers.losses[e, 0] == buffers.losses[e, 0]:
-            for j in lanes(len(readout.prediction)):
-                readout.prediction[j] = standardize(standardizer.targets, j, read_pack(buffers.predictions[e, 0], j))
-            take_target(readout, buffers.targets[e, 0], standardizer.targets)
-            note_tick(state, spare)
+            for j in lanes(len(scorer.prediction)):
+                scorer.prediction[j] = standardize(standardizer.targets, j, read_pack(buffers.predictions[e, 0], j))
+            set_target(scorer, buffers.targets[e, 0], standardizer.targets)
+            show_to_optimizer(state, spare)

@@ -1,21 +1,21 @@
 """The whole state of a learner, as one record."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from streamkernl.engine.buffers import Validator
+from streamkernl.checkpoint import Arrays, dump
 from streamkernl.engine.config import Config
+from streamkernl.engine.migration import from_format_1
+from streamkernl.engine.validator import Validator
 from streamkernl.jit import Record, Scratch, Size, next_key, stored, subroutine
 from streamkernl.network.network import Network, clear_state
 from streamkernl.network.scaler import Scaler
 from streamkernl.network.standardizer import Standardizer
 from streamkernl.network.tape import Tape
+from streamkernl.optimizers import OptimizerState
 from streamkernl.optimizers.parameter import Parameter
-from streamkernl.optimizers.state import OptimizerState
 from streamkernl.rules.rule import RuleState, clear
 
-LONGEST_SPAN = 16  # more ticks at once would save little, and crowd the cache
+LONGEST_CHUNK = 16  # more ticks at once would save little, and crowd the cache
 
 
 class LearnerState(Record):
@@ -32,15 +32,15 @@ class LearnerState(Record):
         """Its weights are zero. Given `batch`, it has room for so many episodes of so many ticks."""
         real, rule, optimizer = config.dtype, config.rule, config.optimizer
         episodes, depth = batch or (None, rule.depth())
-        span = 1 if batch else min(rule.ticks_an_update(), LONGEST_SPAN)
+        chunk = 1 if batch else min(rule.ticks_per_update(), LONGEST_CHUNK)
         sizes = config.cells, config.n_inputs, config.n_outputs, config.symbols
-        network = Network(real, *sizes, config.loss, optimizer, depth, span, episodes)
+        network = Network(real, *sizes, config.loss_function, optimizer, depth, chunk, episodes)
         state, validator = rule.start(network, optimizer), Validator(real, config)
         adapts = config.standardize and optimizer.rate > 0  # at a rate of zero, the function must stand still
         standardizer = Standardizer(
             real,
             Scaler(real, config.input_width, adapts and not config.symbols, of_targets=False),
-            Scaler(real, config.n_outputs, adapts and config.loss in ("squared", "huber"), of_targets=True),
+            Scaler(real, config.n_outputs, adapts and config.loss_function.allows_standardizing, of_targets=True),
         )
         key = next_key(config.seed, 0)
         super().__init__(real, network=network, rule=state, standardizer=standardizer, validator=validator, key=key)
@@ -54,23 +54,30 @@ class LearnerState(Record):
 
     def link(self) -> None:
         """Compile or load what is called by its address. It must come before any compiled tick."""
-        for record in descendants(self):
+        for record in self.descendants():
             if isinstance(record, Tape):
                 record.link()
+        self.network.readout.scorer.link(self.standardizer.targets)
         self.standardizer.link(self.network.layers[0], self.network.readout)
 
     def parameters(self) -> list[Parameter]:
-        return [record for record in descendants(self) if isinstance(record, Parameter)]
+        return [record for record in self.descendants() if isinstance(record, Parameter)]
 
-    def descents(self) -> list[OptimizerState]:
-        return [self.network.descent, *self.rule.descents()]
+    def optimizers(self) -> list[OptimizerState]:
+        return [self.network.optimizer, *self.rule.optimizers()]
 
     def summed(self) -> list[Parameter]:
         """Those whose `gradient` a batch adds up over its episodes, the network's first."""
-        return [*(parameter for descent in self.descents() for parameter in descent.parameters), *self.rule.tallies()]
+        return [
+            *(parameter for optimizer in self.optimizers() for parameter in optimizer.parameters),
+            *self.rule.batch_sums(),
+        ]
 
     def clear(self) -> None:
         clear_stream(self)
+
+    def migrate(self, arrays: Arrays, prefix: str) -> None:
+        from_format_1(self.network, arrays, prefix, dump(self, prefix))
 
     def is_sound(self) -> bool:
         return self.t >= 0 and self.batches >= 0
@@ -81,12 +88,4 @@ def clear_stream(state: LearnerState) -> None:
     """Forget the past of the stream, and keep all that was learned."""
     clear_state(state.network)
     clear(state.rule)
-    state.network.descent.diverged = 0
-
-
-def descendants(record: Record) -> Iterator[Record]:
-    """The record and all that it owns."""
-    yield record
-    for name, child in record.children():
-        if not record.FIELDS[name].scratch:
-            yield from descendants(child)
+    state.network.optimizer.diverged = 0

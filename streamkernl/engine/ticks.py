@@ -1,56 +1,70 @@
 """One tick, and the loop over ticks.
 
-Every way of running a stream goes through the one compiled `serve`, which is why they all give the same bits.
+Every way of running a stream goes through the one compiled `run_ticks`, which is why they all give the same bits.
 """
 
 import math
-from typing import Any
 
 from streamkernl.engine.buffers import Buffers, is_skipped, leave_blank
 from streamkernl.engine.state import LearnerState, clear_stream
-from streamkernl.jit import copy, flush_denormals, kernel, lanes, next_key, restore_denormals, subroutine, wipe
-from streamkernl.losses import CROSS_ENTROPY
-from streamkernl.network.layer import admit_symbol, present, wipe_tape
+from streamkernl.jit import (
+    Real,
+    Vector,
+    copy,
+    flush_denormals,
+    kernel,
+    lanes,
+    next_key,
+    restore_denormals,
+    subroutine,
+    wipe,
+)
+from streamkernl.network.layer import admit_symbol, set_input, wipe_tape
 from streamkernl.network.network import forward, top_layer
-from streamkernl.network.readout import predict_row, read_out, score
+from streamkernl.network.readout import read_out, select_row
 from streamkernl.network.rescaling import KEPT, RESTARTED
+from streamkernl.network.scoring import PREDICTING, SCORING, evaluate_row, set_target
 from streamkernl.network.standardizer import INPUTS_RESTARTED, count_row, rescale
-from streamkernl.optimizers.state import note
-from streamkernl.rules.rule import clear_traces, finish, learn
+from streamkernl.optimizers.optimizer import observe
+from streamkernl.rules.rule import (
+    clear_traces,
+    finish,
+    learn,
+)
 
-LEARN, PREDICT, CONTINUE, SCORE, RESET = range(5)  # what `serve` can do
+LEARN, PREDICT, CONTINUE, SCORE, RESET = range(5)  # what `run_ticks` can do
 DIVERGED = -1
 GO_ON, RESCALED = 0, 1  # with DIVERGED, how a tick can end
 
 
 @kernel
-def note_tick(state: LearnerState, slot: int) -> None:
-    """Show the optimizer the input in `slot`, and the readout's prediction and target."""
-    network, readout = state.network, state.network.readout
-    seen = network.layers[0].seen[slot]
-    note(network.descent, seen, readout.prediction, readout.target, readout.loss == CROSS_ENTROPY)
+def show_to_optimizer(state: LearnerState, slot: int) -> None:
+    """The input in `slot`, and the scorer's prediction and target."""
+    first, scorer = state.network.layers[0], state.network.readout.scorer
+    inputs = first.inputs[slot, first.units + 1 :]
+    observe(state.network.optimizer, inputs, scorer.prediction, scorer.target, scorer.is_class != 0)
 
 
 @subroutine
-def ignore_input(state: LearnerState, slot: int) -> None:
+def _ignore_input(state: LearnerState, slot: int) -> None:
     """Keep a wild input out of the traces, where it would spoil the gradients of many later ticks."""
     first = state.network.layers[0]
-    inputs = first.seen[slot, first.units + 1 :]
+    inputs = first.inputs[slot, first.units + 1 :]
     for j in lanes(len(inputs)):
         inputs[j] = 0.0
 
 
 @subroutine
-def start_afresh(state: LearnerState) -> None:
+def _start_afresh(state: LearnerState) -> None:
     """Drop a state that was built from inputs on the wrong scale. A window that is under way keeps its place."""
     for index in range(len(state.network.layers)):
         wipe_tape(state.network.layers[index])
-    wipe(state.network.readout.error)
+    wipe(state.network.readout.grad_outputs)
     clear_traces(state.rule)
 
 
 @kernel
-def complete_tick(state: LearnerState, slot: int, x: Any, y: Any, loss: Any) -> int:
+def _complete_tick(state: LearnerState, slot: int, x: Vector, y: Vector, loss: Real) -> int:
     """Make `slot` the present, and let the rule learn."""
     network, standardizer = state.network, state.standardizer
     if loss == math.inf:
@@ -64,30 +78,30 @@ def complete_tick(state: LearnerState, slot: int, x: Any, y: Any, loss: Any) -> 
         standardizer.pause = max(standardizer.pause - 1, 0)
         has_wild_input = count_row(standardizer, standardizer.inputs, x)
         if has_wild_input:
-            ignore_input(state, slot)
+            _ignore_input(state, slot)
         # Only a labelled tick rescales, so that `weights` stands still while there are no labels.
         if learning:
             learning = not (count_row(standardizer, standardizer.targets, y) or has_wild_input or standardizer.pause)
             if standardizer.wait <= 0:
                 change = rescale(standardizer, network.layers[0], network.readout)
-                if change == INPUTS_RESTARTED and (has_wild_input or network.descent.updates == 0):
-                    start_afresh(state)
+                if change == INPUTS_RESTARTED and (has_wild_input or network.optimizer.updates == 0):
+                    _start_afresh(state)
                 learning &= change < RESTARTED
                 outcome = GO_ON if change == KEPT else RESCALED
             if not learning:
-                wipe(network.readout.error[slot, 0])
+                wipe(network.readout.grad_outputs[slot, 0])
     if learning:
-        note_tick(state, slot)
-    # The key's last bit alternates, for passes that turn round on every tick.
+        show_to_optimizer(state, slot)
+    # The key keeps the tick's parity so that streams from checkpoints of format 1 go on with the same noise.
     learn(state.rule, network, learning, next_key(state.key, state.t) & -2 | state.t & 1)
-    if network.descent.diverged:
+    if network.optimizer.diverged:
         return DIVERGED
     state.t += 1
     return outcome
 
 
 @kernel
-def run_span(
+def _run_chunk(
     state: LearnerState, buffers: Buffers, action: int, stream: int, first: int, slot: int, ticks: int
 ) -> tuple[int, bool]:
     """Run ticks between which no weight moves, forward together and then one by one.
@@ -95,20 +109,23 @@ def run_span(
     Returns how many were done, and whether the next one diverged. It stops early after a tick that rescales.
     """
     network, readout, standardizer = state.network, state.network.readout, state.standardizer
+    scorer, steps = readout.scorer, PREDICTING * (action != SCORE) + SCORING * (action != PREDICT)
     if action != SCORE:
         for row in range(ticks):
-            present(network.layers[0], slot + row, buffers.inputs[stream, first + row], standardizer.inputs)
+            set_input(network.layers[0], slot + row, buffers.inputs[stream, first + row], standardizer.inputs)
         forward(network, network.depth if action == CONTINUE else network.latest, slot, ticks, 1)
         read_out(readout, top_layer(network), slot, ticks)
     for row in range(ticks):
-        if action != SCORE and not predict_row(readout, row, standardizer.targets):
+        x, y = buffers.inputs[stream, first + row], buffers.targets[stream, first + row]
+        if action != SCORE:
+            select_row(readout, row)
+        set_target(scorer, y, standardizer.targets)
+        if not evaluate_row(scorer, standardizer.targets, steps, slot + row):
             return row, True
-        copy(buffers.predictions[stream, first + row], readout.output)
+        copy(buffers.predictions[stream, first + row], scorer.raw_prediction)
         if action != PREDICT:
-            x, y = buffers.inputs[stream, first + row], buffers.targets[stream, first + row]
-            loss = score(readout, y, standardizer.targets, readout.error[slot + row, 0])
-            buffers.losses[stream, first + row] = loss
-            outcome = complete_tick(state, slot + row, x, y, loss) if action == LEARN else GO_ON
+            loss = buffers.losses[stream, first + row] = scorer.loss
+            outcome = _complete_tick(state, slot + row, x, y, loss) if action == LEARN else GO_ON
             if outcome != GO_ON:
                 return row + (outcome == RESCALED), outcome == DIVERGED
     return ticks, False
@@ -125,10 +142,10 @@ def run_rows(state: LearnerState, buffers: Buffers, action: int, stream: int, fi
         slot, ticks = network.depth, 1
         if action == LEARN:
             slot = network.latest + 1 if network.latest + 1 < network.depth else 0
-            room = min(network.span, network.depth - slot, stop - tick)
+            room = min(network.chunk, network.depth - slot, stop - tick)
             while ticks < room and not is_skipped(buffers, stream, tick + ticks):
                 ticks += 1
-        done, has_diverged = run_span(state, buffers, action, stream, tick, slot, ticks)
+        done, has_diverged = _run_chunk(state, buffers, action, stream, tick, slot, ticks)
         tick += done
         if has_diverged:
             leave_blank(buffers, stream, tick, buffers.losses.shape[1])
@@ -138,17 +155,17 @@ def run_rows(state: LearnerState, buffers: Buffers, action: int, stream: int, fi
     return state.t
 
 
-def serve(state: LearnerState, buffers: Buffers, action: int, stream: int, first: int, stop: int) -> int:
+def run_ticks(state: LearnerState, buffers: Buffers, action: int, stream: int, first: int, stop: int) -> int:
     """Returns the count of ticks so far, or DIVERGED. The rows must have passed `find_bad_row`.
 
     LEARN runs whole ticks. PREDICT runs a row from the present state into the spare slot, and CONTINUE runs
-    rows on from there: neither changes the learner, nor does SCORE, which scores what the readout holds.
+    rows on from there: neither changes the learner, nor does SCORE, which scores what the scorer holds.
     RESET lets the rule end an episode, and clears the state. A tick that diverges clears it too.
     """
     mode = flush_denormals()
     if action == RESET:
         finish(state.rule, state.network)
-        outcome = DIVERGED if state.network.descent.diverged else state.t
+        outcome = DIVERGED if state.network.optimizer.diverged else state.t
         clear_stream(state)
     else:
         outcome = run_rows(state, buffers, action, stream, first, stop)

@@ -9,11 +9,15 @@ from llvmlite import ir
 from numba import types
 
 from streamkernl.jit import cpu
+from streamkernl.jit.aliases import Builder, Context, NumbaType, Value
 from streamkernl.jit.pack import Expression, MaskType, PackType, common, convert, lanewise
 from streamkernl.jit.primitives import Meaning, call_llvm, constant, primitive, shuffle, vector_of
+from streamkernl.jit.records import Pack
+from streamkernl.jit.symbols import Symbol, with_slope
 
 LN2_HIGH = 0.693145751953125  # ln 2 in so few bits that its multiples are exact
 LN2_LOW = 1.4286068203094172e-06
+PI_HIGH, PI_LOW = 3.140625, 9.676535897932385e-04  # likewise
 
 
 def _compiled_as(formula: Callable[..., Any]) -> Callable[[Any], Callable[..., Any]]:
@@ -78,6 +82,18 @@ def _log(x: Expression) -> Expression:
     return x.like(builder.sitofp(doublings, x.kind.llvm)) * math.log(2) + ratio * series
 
 
+def _sine(x: Expression, quarter_turns: int) -> Expression:
+    """sin(x + quarter_turns * pi / 2). With the argument as k pi + r and |r| <= pi / 2, it is (-1)^k sin(r)."""
+    builder, (integers, fraction, _) = x.builder, _format(x)
+    rounded = x * (1 / math.pi) + quarter_turns / 2 + 1.5 * 2**fraction  # leaves k in the lowest bits
+    half_turns = rounded - 1.5 * 2**fraction - quarter_turns / 2
+    rest = x - half_turns * PI_HIGH - half_turns * PI_LOW
+    terms = 7 if x.kind.bits == 32 else 12
+    sine = rest * _polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)])
+    sign = builder.shl(builder.bitcast(rounded.value, integers), constant(integers, x.kind.bits - 1))
+    return x.like(builder.bitcast(builder.xor(builder.bitcast(sine.value, integers), sign), x.kind.llvm))
+
+
 def _by_halves(x: Expression, instruction: str, operands: Callable[[Any], tuple[Any, ...]]) -> Expression:
     halves = [shuffle(x.builder, x.value, x.value, range(start, start + 8)) for start in (0, 8)]
     low, high = (call_llvm(x.builder, instruction, half.type, *operands(half)) for half in halves)
@@ -100,57 +116,78 @@ def _rough_rsqrt(x: Expression) -> Expression:
 
 
 @_compiled_as(_exp)
-def exp(x: Any) -> Any:
+def exp(x: Pack) -> Pack:
     """Saturates just inside the range of the type, so it is never zero or infinite."""
     return np.exp(x)
 
 
 @_compiled_as(_log)
-def log(x: Any) -> Any:
+def log(x: Pack) -> Pack:
     """For positive, finite x only."""
     return np.log(x)
 
 
 @_compiled_as(_tanh)
-def tanh(x: Any) -> Any:
+def tanh(x: Pack) -> Pack:
     return np.tanh(x)
 
 
 @_compiled_as(_sigmoid)
-def sigmoid(x: Any) -> Any:
-    return np.exp(-np.logaddexp(0, -x))
+def sigmoid(x: Pack) -> Pack:
+    return Symbol("sigmoid", x) if isinstance(x, Symbol) else np.exp(-np.logaddexp(0, -x))
+
+
+@_compiled_as(lambda x: _sine(x, 0))
+def sin(x: Pack) -> Pack:
+    return np.sin(x)
+
+
+@_compiled_as(lambda x: _sine(x, 1))
+def cos(x: Pack) -> Pack:
+    return np.cos(x)
+
+
+def surrogate(value: Pack, x: Pack, derivative: Pack) -> Pack:
+    """For a cell's `step` or a loss: `value`, with `derivative` taken for its derivative by `x`."""
+    return with_slope(value, x, derivative) if isinstance(x, Symbol) else value
+
+
+def spike(x: Pack) -> Pack:
+    """For a cell's `step`: 1 where x > 0 and else 0, with the triangular surrogate of Bellec et al. (2018)."""
+    return surrogate((x > 0) * 1.0, x, 0.3 * np.maximum(1 - abs(x), 0))
 
 
 @_compiled_as(lambda x: x.intrinsic("sqrt"))
-def sqrt(x: Any) -> Any:
+def sqrt(x: Pack) -> Pack:
     return np.sqrt(x)
 
 
 @_compiled_as(_rough_rsqrt)
-def rough_rsqrt(x: Any) -> Any:
+def rough_rsqrt(x: Pack) -> Pack:
     """1 / sqrt(x), to 4e-4 or better in float32 and exact in float64. Good enough for the size of a step."""
     return 1 / np.sqrt(x)
 
 
 @_compiled_as(lambda x, low, high: x.at_least(low).at_most(high))
-def clamp(x: Any, low: Any, high: Any) -> Any:
+def clamp(x: Pack, low: Pack, high: Pack) -> Pack:
     """NaN stays NaN."""
     return np.clip(x, low, high)
 
 
-def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+def where(condition: Pack, chosen: Pack, otherwise: Pack) -> Pack:
     """A choice in each lane. Between two plain numbers, it has single precision until it meets a pack."""
-    return np.where(condition, chosen, otherwise)[()]
+    found = np.where(condition, chosen, otherwise)
+    return found[()] if isinstance(found, np.ndarray) else found
 
 
 @primitive(where)
-def _where(gpu: bool, condition: Any, *kinds: Any) -> Meaning:
+def _where(gpu: bool, condition: NumbaType, *kinds: NumbaType) -> Meaning:
     if not isinstance(condition, MaskType | types.Boolean):
         return None
     values = common(*kinds) or PackType(32)
     pack = PackType(values.bits, max(values.width, getattr(condition, "width", 1)))
 
-    def emit(context: Any, builder: Any, choice: Any, *options: Any) -> Any:
+    def emit(context: Context, builder: Builder, choice: Value, *options: Value) -> Value:
         pairs = zip(kinds, options, strict=True)
         return builder.select(choice, *(convert(context, builder, kind, pack, value) for kind, value in pairs))
 

@@ -146,6 +146,13 @@ class Record:
                 value = getattr(self, name)
                 yield from ((name, child) for child in (value if field.kind == "list" else [value]))
 
+    def descendants(self) -> Iterator["Record"]:
+        """The record, and all below it that a checkpoint holds."""
+        yield self
+        for name, child in self.children():
+            if not self.FIELDS[name].scratch:
+                yield from child.descendants()
+
     @cached_property
     def structure(self) -> Structure:
         """The records of a list must all be alike, and a child may be replaced only by its like."""
@@ -164,6 +171,12 @@ class Record:
                     yield from child.saved(f"{prefix}{field.stored.name}.{index}.", version)
             else:
                 yield prefix + field.stored.name, self, name
+
+    def migrate(self, arrays: dict[str, np.ndarray], prefix: str) -> None:
+        """Called before a checkpoint of format 1 is loaded, to rearrange its arrays under `prefix` as they are now."""
+        for name, field in self.FIELDS.items():
+            if field.kind == "record" and not field.scratch:
+                getattr(self, name).migrate(arrays, f"{prefix}{field.stored.name}.")
 
     def upgrade(self) -> None:
         """Called after a checkpoint of format 1 is loaded, to derive the fields that it lacks from the others."""

@@ -28,15 +28,15 @@ def gradient(learner: OnlineLearner, X: Any, Y: Any, *, exact: bool = False) -> 
     with learner._lock:
         buffers = learner._checked_batch(X, Y) if batched else learner._checked_rows(X, Y)
         state = _with_full_bptt(learner._learner_state, buffers.inputs.shape[1]) if exact else learner._learner_state
-        parameters = state.network.descent.parameters
+        parameters = state.network.optimizer.parameters
         # The loss is divided by about its own size meanwhile, so that large units cannot overflow.
-        scale = float(state.standardizer.targets.scale.max())
-        size = max(scale * (min(scale, 1) if learner.settings.loss == "huber" else scale), SMALLEST_SCALE)
+        scale, loss = state.standardizer.targets.scale.max(), learner.settings.loss_function
+        size = max(loss.size_of_error(float(scale)), SMALLEST_SCALE) if loss.allows_standardizing else 1
         size = 2.0 ** min(round(math.log2(size)), 100)
         if batched:
             sums = Batcher(state, 1 / size).gradients(buffers, thread_count())
         else:
-            worker, ticks = Worker(state, None, 1 / size), state.config.rule.ticks_an_update()
+            worker, ticks = Worker(state, None, 1 / size), state.config.rule.ticks_per_update()
             diverged = worker.run_stream(buffers, next_key(state.key, state.t)) == DIVERGED
             sums = None if diverged else [ticks * panels.memory for panels in worker.sums]
         if sums is None:
@@ -63,7 +63,7 @@ def gradient_cosine(learner: OnlineLearner, X: Any, Y: Any) -> float:
 
 def _with_full_bptt(state: LearnerState, ticks: int) -> LearnerState:
     twin = LearnerState(dataclasses.replace(state.config, rule=TBPTT(max(ticks, 1))))
-    for mine, theirs in zip(twin.network.descent.parameters, state.network.descent.parameters, strict=True):
+    for mine, theirs in zip(twin.network.optimizer.parameters, state.network.optimizer.parameters, strict=True):
         mine.value = theirs.value
     twin.standardizer = state.standardizer
     return twin

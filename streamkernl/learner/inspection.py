@@ -1,4 +1,4 @@
-"""A machine's weights, state and kernel as plain arrays."""
+"""A learner's weights, state and kernel as plain arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -6,19 +6,23 @@ from typing import Any
 import numpy as np
 
 from streamkernl.atomic import complete
-from streamkernl.engine.state import LearnerState, descendants
+from streamkernl.engine.state import LearnerState
 from streamkernl.learner import units
 from streamkernl.learner.rows import as_numbers
 from streamkernl.network.network import Network
 from streamkernl.optimizers.parameter import Parameter
-from streamkernl.rules.kernl.rule import Kernel
+from streamkernl.rules.kernl.fit import KernelFit
 
 
 def named(network: Network, choose: Callable[[Parameter], Any]) -> dict[str, np.ndarray]:
-    """The panels that `choose` picks from each parameter, under the public names."""
+    """The panels that `choose` picks from each parameter, under the public names, with zeros for absent weights."""
     arrays = {}
     for index, layer in enumerate(network.layers):
-        rows = np.concatenate(np.array(choose(layer.weights)))
+        blocks = [np.asarray(choose(block.weights)) for block in layer.blocks]
+        whole = np.zeros((layer.gates, layer.units, layer.inputs.shape[1]), blocks[0].dtype)
+        for block, values in zip(layer.blocks, blocks, strict=True):
+            whole[block.extent.index] = values
+        rows = whole.reshape(-1, whole.shape[2])
         arrays[f"layer{index}.input"] = rows[:, layer.units + 1 :]
         arrays[f"layer{index}.recurrent"] = rows[:, : layer.units]
         arrays[f"layer{index}.bias"] = rows[:, layer.units]
@@ -37,7 +41,7 @@ def _raw_weights(state: LearnerState) -> dict[str, np.ndarray]:
 
 def write_weights(state: LearnerState, given: Mapping[str, Any]) -> None:
     network, standardizer, raw = state.network, state.standardizer, _raw_weights(state)
-    exists = named(network, lambda parameter: np.broadcast_to(parameter.present(), parameter.value.shape))
+    exists = named(network, lambda parameter: np.ones(parameter.value.shape, bool))
     changed = set()
     for name, values in given.items():
         if name not in raw:
@@ -60,7 +64,9 @@ def write_weights(state: LearnerState, given: Mapping[str, Any]) -> None:
     def assign() -> None:
         for index, layer in enumerate(network.layers):
             rows = np.column_stack([arrays[f"layer{index}.{part}"] for part in ("recurrent", "bias", "input")])
-            layer.weights.value[...], layer.primed = rows.reshape(layer.weights.value.shape), 0
+            for block in layer.blocks:
+                block.weights.value[...] = rows.reshape(layer.gates, layer.units, -1)[block.extent.index]
+            layer.has_next_net = 0
         network.readout.weights.value[...] = arrays["readout.weight"].T
         network.readout.bias.value[...] = arrays["readout.bias"][:, None]
         for scaler, scale in scales:
@@ -95,8 +101,8 @@ def gamma(state: LearnerState) -> np.ndarray:
     return np.exp(np.concatenate([np.array(fit.log_gamma.value).ravel() for fit in _kernels(state)]))
 
 
-def _kernels(state: LearnerState) -> list[Kernel]:
-    kernels = [record for record in descendants(state) if isinstance(record, Kernel)]
+def _kernels(state: LearnerState) -> list[KernelFit]:
+    kernels = [record for record in state.descendants() if isinstance(record, KernelFit)]
     if not kernels:
         raise AttributeError("only a learner with rule=sk.KeRNL() has beta and gamma")
     return kernels

@@ -61,7 +61,7 @@ class LateLabels(Model):
             for spare, state in zip(self._spare, front, strict=True):
                 spare[...] = state
             t, prediction = self._t, learner._act(CONTINUE, x, None, self._t)
-            given, sums = learner._row.inputs[0, 0].copy(), network.readout.sums.copy()
+            given, sums = learner._row.inputs[0, 0].copy(), network.readout.scorer.outputs.copy()
             front = [state.copy() for state in self._spare]
             errors: list[DivergenceError] = []
 
@@ -87,8 +87,8 @@ class LateLabels(Model):
                 raise ValueError(
                     f"tick {t} has had its label, or has waited more than max_delay={self.max_delay} ticks"
                 )
-            readout = learner._learner_state.network.readout
-            readout.sums[:], readout.output[:] = rings["sums"][row], rings["prediction"][row]
+            scorer = learner._learner_state.network.readout.scorer
+            scorer.outputs[:], scorer.raw_prediction[:] = rings["sums"][row], rings["prediction"][row]
             learner._act(SCORE, rings["x"][row], y, t)
             tick = Tick(t, rings["prediction"][row].copy(), learner._row.losses.item())
             target = learner._row.targets[0, 0].copy()

@@ -14,16 +14,17 @@ from streamkernl.checkpoint import Arrays, Model, dump, restore
 from streamkernl.engine.batch import Batcher
 from streamkernl.engine.buffers import Buffers
 from streamkernl.engine.config import Config
-from streamkernl.engine.live import UNREAD, Door, serve_objects
+from streamkernl.engine.live import UNREAD, LiveTick, run_objects
 from streamkernl.engine.state import LearnerState
 from streamkernl.engine.threads import thread_count
-from streamkernl.engine.ticks import CONTINUE, DIVERGED, LEARN, PREDICT, RESET, serve
+from streamkernl.engine.ticks import CONTINUE, DIVERGED, LEARN, PREDICT, RESET, run_ticks
 from streamkernl.jit import Entry, entry
 from streamkernl.jit.objects import OBJECT_IDS
 from streamkernl.learner import inspection
 from streamkernl.learner.defaults import DEFAULT_RULE, default_optimizer
 from streamkernl.learner.rows import as_buffers, as_row, check_values, refuse_row
-from streamkernl.optimizers.settings import Optimizer
+from streamkernl.losses import Loss
+from streamkernl.optimizers import Optimizer
 from streamkernl.rules import Rule
 
 ADVICE = "Lower the optimizer's rate or give it clip=, and look for a wild value among the inputs and targets."
@@ -59,7 +60,7 @@ class OnlineLearner(Model):
     """A recurrent network that predicts and then learns on every tick, in constant time and memory.
 
     `cell` is a cell or a list of them, from the bottom of the stack up. `loss` is "squared", "huber",
-    "cross_entropy" or "binary_cross_entropy". With `symbols=True`, an input is an index below `n_inputs`
+    "cross_entropy" or "binary_cross_entropy", or a `Loss`. With `symbols=True`, an input is an index below `n_inputs`
     that stands for a one-hot row. Inputs and real-valued targets may have any offset and scale, unless
     `standardize=False`, which is the plain algorithm.
 
@@ -82,7 +83,7 @@ class OnlineLearner(Model):
         *,
         rule: Rule | None = None,
         optimizer: Optimizer | None = None,
-        loss: str = "squared",
+        loss: str | Loss = "squared",
         dtype: DTypeLike = "float32",
         seed: int = 0,
         symbols: bool = False,
@@ -97,14 +98,14 @@ class OnlineLearner(Model):
         self.settings = Config(cells, n_inputs, n_outputs, *choices)
         self._learner_state = LearnerState(self.settings).initialise()
         self._batcher = Batcher(self._learner_state)
-        self._door: Door | None = None
+        self._live: LiveTick | None = None
 
     def step(self, x: Any, y: Any = None) -> Tick:
         """One tick: predict from `x`, then learn from `y`. None or NaN means no label."""
         with self._lock:
-            if self._door is None:
-                self._open_door()
-            ticks = self._enter(self._door_address, LEARN, x, y)
+            if self._live is None:
+                self._link_live_tick()
+            ticks = self._enter(self._live_address, LEARN, x, y)
             if ticks < 0:
                 ticks = self._enter_again(ticks, LEARN, x, y, self.t)
             return _new_tuple(Tick, (ticks - 1, self._copy_prediction(), self._last_loss()))
@@ -128,7 +129,7 @@ class OnlineLearner(Model):
         """
         with self._lock:
             buffers = self._checked_rows(X, Y)
-            self._serve_all(buffers, LEARN)
+            self._run_all(buffers, LEARN)
         return Result(buffers.predictions[0], buffers.losses[0])
 
     def evaluate(self, X: Any, Y: Any = None, *, state: State | None = None) -> Evaluation:
@@ -139,7 +140,7 @@ class OnlineLearner(Model):
         with self._lock:
             buffers, network = self._checked_rows(X, Y), self._learner_state.network
             inspection.write_state(network, network.depth, self.state if state is None else state)
-            self._serve_all(buffers, CONTINUE)
+            self._run_all(buffers, CONTINUE)
             return Evaluation(buffers.predictions[0], buffers.losses[0], inspection.read_state(network, network.depth))
 
     def learn_batch(self, X: Any, Y: Any, *, threads: int | None = None) -> Result:
@@ -160,7 +161,7 @@ class OnlineLearner(Model):
         A windowed rule first learns from the ticks of its unfinished window.
         """
         with self._lock:
-            if self.t and self._serve.call(self._learner_state.address, self._row.address, RESET, 0, 0, 0) < 0:
+            if self.t and self._run_ticks.call(self._learner_state.address, self._row.address, RESET, 0, 0, 0) < 0:
                 self._diverge()
 
     @property
@@ -214,10 +215,10 @@ class OnlineLearner(Model):
         return f"{type(self).__name__}({arguments})"
 
     @cached_property
-    def _serve(self) -> Entry:
+    def _run_ticks(self) -> Entry:
         """Compiling waits for the first tick, so that making or loading a learner is quick."""
         self._learner_state.link()
-        return entry(serve, self._learner_state, self._row, int, int, int, int)
+        return entry(run_ticks, self._learner_state, self._row, int, int, int, int)
 
     @cached_property
     def _row(self) -> Buffers:
@@ -231,20 +232,20 @@ class OnlineLearner(Model):
             raise ValueError(f"pairs must yield (x, y), but at row {self.t} it gave {reprlib.repr(pair)}") from None
         return self.step(x, y)
 
-    def _open_door(self) -> None:
+    def _link_live_tick(self) -> None:
         row, state = self._row, self._learner_state
-        addresses = {"state": state.address, "serve": self._serve.address}
-        door = Door(state.real, known=OBJECT_IDS, validator=state.validator, row=row, **addresses)
+        addresses = {"state": state.address, "routine": self._run_ticks.address}
+        live = LiveTick(state.real, ids=OBJECT_IDS, validator=state.validator, row=row, **addresses)
         # Each is looked up once, since a whole tick can take less than a microsecond.
-        self._enter, self._door_address = entry(serve_objects, door, int, object, object).call, door.address
+        self._enter, self._live_address = entry(run_objects, live, int, object, object).call, live.address
         self._copy_prediction: Callable[[], np.ndarray] = row.predictions[0, 0].copy
-        self._last_loss, self._door = row.losses.item, door
+        self._last_loss, self._live = row.losses.item, live
 
     def _act(self, action: int, x: Any, y: Any, t: int | None = None) -> np.ndarray:
         """One row of an action that changes nothing. Returns the prediction."""
-        if self._door is None:
-            self._open_door()
-        outcome = self._enter(self._door_address, action, x, y)
+        if self._live is None:
+            self._link_live_tick()
+        outcome = self._enter(self._live_address, action, x, y)
         if outcome < 0:
             self._enter_again(outcome, action, x, y, self.t if t is None else t)
         return self._copy_prediction()
@@ -255,7 +256,7 @@ class OnlineLearner(Model):
         if outcome == UNREAD:
             x = as_row(x, f"x at {place}", self.settings.input_width, missing_ok=False)
             y = as_row(y, f"y at {place}", self.settings.target_width, missing_ok=True)
-            outcome = self._enter(self._door_address, action, x, y)
+            outcome = self._enter(self._live_address, action, x, y)
         if outcome == DIVERGED:
             self._diverge(learning=action == LEARN)
         if outcome < 0:
@@ -274,11 +275,11 @@ class OnlineLearner(Model):
         check_values(self.settings, self._learner_state.validator, buffers, "episode")
         return buffers
 
-    def _serve_all(self, buffers: Buffers, action: int) -> None:
+    def _run_all(self, buffers: Buffers, action: int) -> None:
         ticks, stride = buffers.inputs.shape[1], self.settings.ticks_between_signals
         for first in range(0, ticks, stride):
             if (
-                self._serve.call(
+                self._run_ticks.call(
                     self._learner_state.address, buffers.address, action, 0, first, min(first + stride, ticks)
                 )
                 < 0
@@ -303,3 +304,13 @@ class OnlineLearner(Model):
 
     def _restore(self, arrays: Arrays, version: int) -> None:
         restore(self._learner_state, arrays, version)
+
+
+def state_of(learner: OnlineLearner) -> LearnerState:
+    """For code that runs a learner's compiled ticks itself, as a fleet does."""
+    return learner._learner_state
+
+
+def ticks_routine(learner: OnlineLearner) -> int:
+    """The address of its compiled `run_ticks`."""
+    return learner._run_ticks.address

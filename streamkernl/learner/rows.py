@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from streamkernl.engine.buffers import Buffers, Validator, find_bad_row
+from streamkernl.engine.buffers import Buffers
 from streamkernl.engine.config import Config
+from streamkernl.engine.validator import Validator, find_bad_row
 from streamkernl.jit import entry
 
 
@@ -38,7 +39,12 @@ def as_numbers(given: Any, name: str) -> np.ndarray:
     except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"{name} is not an array of real numbers: {error}") from None
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold real numbers, not {np.array2string(array, threshold=6)}")
+        faults = (place for place, item in np.ndenumerate(array) if not isinstance(item, numbers.Real | np.bool_))
+        place = next((place for place in faults if not is_missing(array[place])), None)
+        found = f"it is of type {array.dtype}" if place is None else f"it holds {array[place]!r:.60}"
+        if place and hasattr(given, "columns"):
+            found += f" in column {given.columns[place[-1]]!r}"
+        raise ValueError(f"{name} must hold real numbers, but {found}")
     return array
 
 
@@ -132,7 +138,7 @@ def refuse_row(config: Config, x: np.ndarray, y: np.ndarray, names: tuple[str, s
         raise ValueError(f"{names[0]} at {place} must be {finite}, but column {column} is {x[column]}")
     if config.classifies:
         raise ValueError(f"{names[1]} at {place} must be a class from 0 to {config.n_outputs - 1}, not {y[0]!s}")
-    binary = config.loss == "binary_cross_entropy"
-    column = int(np.argmax((y < 0) | (y > 1) if binary else np.isinf(y)))
-    wanted = "from 0 to 1" if binary else finite
+    low, high = config.loss_function.target_range
+    column = int(np.argmax((y < low) | (y > high) | np.isinf(y)))
+    wanted = finite if math.isinf(low) and math.isinf(high) else f"from {low:g} to {high:g}"
     raise ValueError(f"{names[1]} at {place} must be {wanted}, or NaN for no label, but column {column} is {y[column]}")

@@ -13,7 +13,7 @@ from streamkernl.cells import LSTM, Cell
 from streamkernl.checkpoint import Arrays, Model, take
 from streamkernl.io.pipes import read_some
 from streamkernl.learner.online import OnlineLearner
-from streamkernl.optimizers.settings import Adam, Optimizer
+from streamkernl.optimizers import Adam, Optimizer
 from streamkernl.rules import TBPTT, Rule
 from streamkernl.settings import check_kind, check_number, check_whole
 
@@ -33,7 +33,7 @@ def suited_optimizer(cells: Sequence[Cell], rule: Rule) -> Adam:
     for cell in cells:
         check_kind("cell", cell, Cell, "sk.LSTM(64)")
     check_kind("rule", rule, Rule, "sk.KeRNL()")
-    share = min(rule.ticks_an_update() / DEFAULT_RULE.window, 1)
+    share = min(rule.ticks_per_update() / DEFAULT_RULE.window, 1)
     units = max(cell.units for cell in cells)
     has_memory_cells = all(len(cell.variables) > 1 for cell in cells)
     rate = (0.4 if has_memory_cells else 0.1) / math.sqrt(max(units, 64)) / len(cells)

@@ -1,11 +1,12 @@
-"""One recurrent layer, forward. Its gates see the vector [h, 1, x]."""
+"""One recurrent layer, forward: net = W [h, 1, x], and then the cell."""
 
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from streamkernl.cells import Cell
+from streamkernl.cells.jacobian import Jacobians
 from streamkernl.jit import (
     Cube,
     Indices,
@@ -13,6 +14,7 @@ from streamkernl.jit import (
     Record,
     Scratch,
     Size,
+    Vector,
     as_index,
     copy,
     each,
@@ -26,76 +28,103 @@ from streamkernl.jit import (
     zeros,
 )
 from streamkernl.jit.storage import WIDTH
+from streamkernl.jit.symbols import is_constant
+from streamkernl.network.block import Block, extents_of, recurrent_weights
 from streamkernl.network.scaler import Scaler, standardize
 from streamkernl.network.tape import Tape, activate
-from streamkernl.optimizers.parameter import Parameter
 
 
 class Layer(Record):
+    is_coupled: ClassVar[bool] = False  # whether its tape holds whole Jacobians; see `Jacobians.is_coupled`
+
     units: Size
+    gates: Size
+    variables: Size
     takes_symbols: Size
-    recurrent_gates: Size  # those after so many see no state
-    drives: Scratch[Indices]  # [gate]: the variable that it acts on
-    weights: Parameter = stored("weights")  # [gate, unit, column]
+    driven: Scratch[Indices]  # [gate]: the variable that it acts on, in a layer that is not coupled
+    is_hidden: Scratch[Vector]  # [variable]: 1 if its output Jacobian is always zero
+    blocks: list[Block] = stored("blocks")
     tape: Tape = stored("tape")
-    seen: Matrix = stored("seen")  # [slot, column]: what the gates saw
-    symbol: Indices = stored("symbol")  # [slot]: the column of the symbol that came
-    ahead: Cube = stored("ahead")  # [1, gate, unit]: the next tick's sums over [h, 1], if a rule has `primed` them
-    primed: int = stored("primed")
-    delta: Scratch[Cube]  # [slot, 1, unit]: the loss's derivative by h, through what lies above
-    blame: Scratch[Cube]  # [episode, variable, unit]: its derivative by the state, on the way back
-    credit: Scratch[Cube]  # [slot, gate, unit]: its derivative by each weighted sum
+    inputs: Matrix = stored("seen")  # [slot, column]: the vector [h, 1, x]
+    symbol_column: Indices = stored("symbol")  # [slot]: where its x is 1, if it is a symbol
+    next_net: Cube = stored("ahead")  # [1, gate, unit]: W [h, 1] for the next tick, if a rule has worked it out
+    has_next_net: int = stored("primed")
+
+    # Gradients of the loss, on their way back.
+    grad_output: Scratch[Cube]  # [slot, 1, unit]: by h, through the layer above or the readout
+    grad_state: Scratch[Cube]  # [episode, variable, unit]; a trace rule calls it the learning signal
+    grad_net: Scratch[Cube]  # [slot, gate, unit]: by the pre-activations
+    self_weights: Scratch[Matrix]  # [gate, unit]: the diagonals of the recurrent weights
+    cross_terms: Scratch[Matrix]  # [variable, unit]: room for a product with `cross_jacobian`
 
     def __init__(
-        self, real: DTypeLike, cell: Cell, inputs: int, symbols: bool, slots: int, episodes: int, span: int
+        self,
+        real: DTypeLike,
+        cell: Cell,
+        jacobians: Jacobians,
+        n_inputs: int,
+        symbols: bool,
+        slots: int,
+        episodes: int,
+        chunk: int,
     ) -> None:
-        gates, units, columns = len(cell.gates), cell.units, cell.units + 1 + inputs
-        spans = [(0 if gate.sees_state else units, columns if gate.sees_input else units + 1) for gate in cell.gates]
+        gates, variables, units = len(cell.gates), len(cell.variables), cell.units
+        self.cell, self.formula = cell, jacobians.dense_formula if self.is_coupled else jacobians.diagonal_formula
         super().__init__(
             real,
             units=units,
+            gates=gates,
+            variables=variables,
             takes_symbols=symbols,
-            recurrent_gates=max((k + 1 for k, gate in enumerate(cell.gates) if gate.sees_state), default=1),
-            drives=np.array([cell.variables.index(gate.drives) for gate in cell.gates], np.int64),
-            weights=Parameter(real, (gates, units, columns), spans, bias_column=units),
-            tape=Tape(real, cell, slots, episodes * span),
-            seen=zeros(real, slots, columns + WIDTH)[:, :columns],  # inputs are written as whole packs, from mid-row
-            symbol=np.full(slots, units + 1, np.int64),
-            ahead=zeros(real, 1, gates, units),
-            delta=zeros(real, slots, 1, units),
-            blame=zeros(real, episodes, len(cell.variables), units),
-            credit=zeros(real, slots, gates, units),
+            driven=np.array(jacobians.driven, np.int64),
+            is_hidden=np.array([is_constant(value, 0) for value in jacobians.output_jacobian], real),
+            blocks=[Block(real, units, extent) for extent in extents_of(cell, n_inputs)],
+            tape=Tape(real, cell, self.formula, self.is_coupled, slots, episodes * chunk),
+            # x is written as whole packs from the middle of a row, so a row needs one pack more.
+            inputs=zeros(real, slots, units + 1 + n_inputs + WIDTH)[:, :-WIDTH],
+            symbol_column=np.full(slots, units + 1, np.int64),
+            next_net=zeros(real, 1, gates, units),
+            grad_output=zeros(real, slots, 1, units),
+            grad_state=zeros(real, episodes, variables, units),
+            grad_net=zeros(real, slots, gates, units),
+            self_weights=zeros(real, gates, units),
+            cross_terms=zeros(real, variables, units),
         )
-        self.cell = cell
-        self.weights.reads(units, slice(units))
-        self.seen[:, units] = 1
-        if symbols:
-            self.weights.live = units + 1
+        self.inputs[:, units] = 1
+        for block in self.blocks if symbols else ():
+            block.weights.active_columns = block.weights.bias_column + 1
+
+    @property
+    def traces_per_weight(self) -> int:
+        return self.variables if self.is_coupled else 1
 
     def initialise(self, rng: np.random.Generator) -> None:
-        cell, inputs = self.cell, self.seen.shape[1] - self.units - 1
-        parts = (cell.initial_recurrent(rng), cell.initial_bias(rng)[..., None], cell.initial_input(rng, inputs))
-        self.weights.value[...] = np.concatenate(parts, axis=2) * self.weights.present()
+        cell, n_inputs = self.cell, self.inputs.shape[1] - self.units - 1
+        is_recurrent = any(gate.sees_state for gate in cell.gates)
+        recurrent = cell.initial_recurrent(rng) if is_recurrent else np.empty((self.gates, self.units, 0))
+        whole = np.concatenate([recurrent, cell.initial_bias(rng)[..., None], cell.initial_input(rng, n_inputs)], 2)
+        for block in self.blocks:
+            first = recurrent.shape[2] - block.weights.bias_column
+            block.weights.value[...] = whole[block.extent.index[0], :, first : first + len(block.extent.columns)]
 
     def is_sound(self) -> bool:
-        return self.units < min(self.weights.live, self.symbol.min()) and self.symbol.max() < self.seen.shape[1]
+        return self.units < self.symbol_column.min() and self.symbol_column.max() < self.inputs.shape[1]
+
+
+class CoupledLayer(Layer):
+    is_coupled = True
 
 
 @kernel
-def recurrent_weights(layer: Layer) -> Any:
-    return layer.weights.value[: layer.recurrent_gates, :, : layer.units]
-
-
-@kernel
-def present(layer: Layer, slot: int, x: Any, scaler: Scaler) -> None:
+def set_input(layer: Layer, slot: int, x: Vector, scaler: Scaler) -> None:
     """Give the first layer its input for a slot: a raw row of numbers, or a row that holds a symbol's index."""
-    inputs = layer.seen[slot, layer.units + 1 :]
+    inputs = layer.inputs[slot, layer.units + 1 :]
     if layer.takes_symbols:
         for _ in each(1):  # by one thread
             column = layer.units + 1 + as_index(x[0], len(inputs))
-            layer.seen[slot, layer.symbol[slot]] = 0.0
-            layer.seen[slot, column] = 1.0
-            layer.symbol[slot] = column
+            layer.inputs[slot, layer.symbol_column[slot]] = 0.0
+            layer.inputs[slot, column] = 1.0
+            layer.symbol_column[slot] = column
     else:
         for j in lanes(len(x)):
             inputs[j] = standardize(scaler, j, read_pack(x, j))
@@ -104,47 +133,62 @@ def present(layer: Layer, slot: int, x: Any, scaler: Scaler) -> None:
 @kernel
 def admit_symbol(layer: Layer, slot: int) -> None:
     """Let the weights of this slot's symbol learn from now on."""
-    if layer.symbol[slot] >= layer.weights.live:
-        layer.weights.live = layer.symbol[slot] + 1
+    for index in range(len(layer.blocks) if layer.takes_symbols else 0):
+        block = layer.blocks[index]
+        needed = min(layer.symbol_column[slot] + 1 - block.first_column, block.weights.value.shape[2])
+        if needed > block.weights.active_columns:
+            block.weights.active_columns = needed
 
 
 @kernel
 def wipe_tape(layer: Layer) -> None:
     tape = layer.tape
-    wipe(layer.seen, tape.net, tape.state, tape.slope, tape.carry, tape.exposure)
-    for slot in each(len(layer.seen)):
-        layer.seen[slot, layer.units] = 1.0
+    wipe(layer.inputs, tape.net, tape.state, tape.gate_jacobian)
+    wipe(tape.state_jacobian, tape.cross_jacobian, tape.output_jacobian)
+    for slot in each(len(layer.inputs)):
+        layer.inputs[slot, layer.units] = 1.0
 
 
 @kernel
-def advance_layer(layer: Layer, before: int, slot: int, ticks: int, episodes: int, primed: Any) -> None:
-    """net = W [h, 1, x], and then the cell, for some ticks over which the weights stand still."""
-    tape, recurrent = layer.tape, recurrent_weights(layer)
-    add_inputs(layer, slot, ticks * episodes, primed)
+def add_recurrent(layer: Layer, net: Cube, h: Matrix, add: bool, backwards: bool) -> None:
+    """net[row] = recurrent weights times h[row], or `add` that to it. A gate that has none is left alone."""
+    for index in range(len(layer.blocks)):
+        block = layer.blocks[index]
+        if block.first_column == 0:
+            multiply(net[:, block.first_gate :], recurrent_weights(block), h, add, backwards)
+
+
+@kernel
+def advance_layer(layer: Layer, before: int, slot: int, ticks: int, episodes: int, has_next_net: bool) -> None:
+    """Run some ticks over which the weights stand still."""
+    tape = layer.tape
+    for index in range(len(layer.blocks)):
+        _add_inputs(layer, layer.blocks[index], slot, ticks * episodes, has_next_net)
     for tick in range(ticks):
         row = tick * episodes
         h = tape.state[before : before + episodes, 0]
-        if not primed:
-            multiply(tape.net[row:], recurrent, h, True, (slot + tick) & 1)
+        if not has_next_net:
+            add_recurrent(layer, tape.net[row:], h, True, (slot + tick) & 1 != 0)
         for e in range(episodes):
-            copy(layer.seen[slot + row + e, : layer.units], h[e])
+            copy(layer.inputs[slot + row + e, : layer.units], h[e])
         activate(tape, row, before, slot + row, episodes)
         before = slot + row
 
 
 @kernel
-def add_inputs(layer: Layer, slot: int, rows: int, primed: Any) -> None:
+def _add_inputs(layer: Layer, block: Block, slot: int, rows: int, has_next_net: bool) -> None:
     """Start `net` with the part that waits on no earlier tick, so that all rows share each load of its weights."""
-    net, weights, units = layer.tape.net, layer.weights.value, layer.units
-    if primed:
-        for gate in range(len(layer.drives)):
-            for j in lanes(units):
-                net[0, gate, j] = layer.ahead[0, gate, j]
-    first = units + 1 if primed else units
-    stop = units + 1 if layer.takes_symbols else weights.shape[2]
-    multiply_steadily(net, weights[:, :, first:stop], layer.seen[slot : slot + rows, first:stop], primed, slot & 1)
-    if layer.takes_symbols:
+    net, weights, bias = layer.tape.net[:, block.first_gate :], block.weights.value, block.weights.bias_column
+    if has_next_net:
+        for gate in range(len(weights)):
+            for j in lanes(layer.units):
+                net[0, gate, j] = layer.next_net[0, block.first_gate + gate, j]
+    first = bias + 1 if has_next_net else bias
+    stop = bias + 1 if layer.takes_symbols else weights.shape[2]
+    inputs = layer.inputs[slot : slot + rows, block.first_column :]
+    multiply_steadily(net, weights[:, :, first:stop], inputs[:, first:stop], has_next_net, slot & 1)
+    if stop < weights.shape[2]:  # a symbol picks one column
         for row in range(rows):
-            for gate in range(len(layer.drives)):
-                for j in lanes(units):
-                    net[row, gate, j] += weights[gate, j, layer.symbol[slot + row]]
+            for gate in range(len(weights)):
+                for j in lanes(layer.units):
+                    net[row, gate, j] += weights[gate, j, layer.symbol_column[slot + row] - block.first_column]

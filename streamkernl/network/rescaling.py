@@ -14,9 +14,8 @@ Each kernel here works on one column `k`, so it may branch.
 """
 
 import math
-from typing import Any
 
-from streamkernl.jit import anywhere, clamp, each, kernel, sqrt, subroutine, where
+from streamkernl.jit import Real, anywhere, clamp, each, kernel, sqrt, subroutine, where
 from streamkernl.network.scaler import LEAST_LIMIT, PATIENCE, Scaler
 
 KEPT, MOVED, RESTARTED = range(3)  # what a review did
@@ -31,6 +30,7 @@ HEAVIEST_BLOCK = 1024.0  # a longer block, such as a batch, counts as so many
 TOLERANCE = 0.1  # by how many standard deviations the offset and scale may differ from their estimates
 OUTLIER = 12.0  # standard deviations
 MISFIT = 4.0
+RECURRING = 1.2  # after more recent jumps of level than this, jumping is what the column does
 LIMIT_GROWTH = 8.0
 HIGHEST_LIMIT = 1e12  # keeps a block's sum of squares finite in float32
 SMALLEST_SCALE, LARGEST_SCALE = 1e-30, 1e36
@@ -61,6 +61,7 @@ def _review_column(scaler: Scaler, k: int) -> int:
     scaler.low[k], scaler.high[k], scaler.constant[k] = math.inf, -math.inf, where(low == high, low, math.nan)
     scaler.age[k] += count
     count = min(count, HEAVIEST_BLOCK)
+    scaler.jumps[k] *= 1 - count / MEMORY
 
     is_untouched = scaler.offset[k] == 0 and scaler.scale[k] == 1
     if is_untouched and (low == 0 or low == 1) and (high == 0 or high == 1) and mean == mean_square:
@@ -76,6 +77,12 @@ def _review_column(scaler: Scaler, k: int) -> int:
     if is_silent and misfit == 0:
         return KEPT
     if _is_change_point(scaler, k, misfit, is_outlier):
+        # A block of outliers is cut short, so the block before it must show how much the values vary.
+        width = max(high, constant) - min(low, constant)
+        is_jump = misfit > 0 and width < MISFIT * scaler.recent_range[k]
+        if is_jump and scaler.jumps[k] > RECURRING:
+            return _widen(scaler, k, low, high)
+        scaler.jumps[k] += where(is_jump, 1.0, 0 * count)
         return _change_regime(scaler, k, low, high)
     if is_outlier:
         return KEPT
@@ -92,7 +99,7 @@ def _review_column(scaler: Scaler, k: int) -> int:
 
 
 @kernel
-def _misfit(scaler: Scaler, k: int, count: Any, width: Any, mean_square: Any) -> Any:
+def _misfit(scaler: Scaler, k: int, count: Real, width: Real, mean_square: Real) -> Real:
     """How much a block counts towards a change point: negative if it is too narrow, and 0 if it fits."""
     run, ratio = scaler.misfits[k], width / scaler.recent_range[k]
     slight = where(run == 0, 2.0, 0 * run + 1.5)  # a run is easier to continue than to begin
@@ -109,7 +116,7 @@ def _misfit(scaler: Scaler, k: int, count: Any, width: Any, mean_square: Any) ->
 
 
 @kernel
-def _is_change_point(scaler: Scaler, k: int, misfit: Any, is_outlier: Any) -> Any:
+def _is_change_point(scaler: Scaler, k: int, misfit: Real, is_outlier: bool) -> bool:
     """Add a block to the run of misfits. A run that ends by itself shows that such runs are normal here."""
     run, patience = scaler.misfits[k], scaler.patience[k]
     if run != 0 and run * misfit <= 0:
@@ -132,7 +139,7 @@ def _raise_limit(scaler: Scaler, k: int) -> None:
 
 
 @kernel
-def _change_regime(scaler: Scaler, k: int, low: Any, high: Any) -> int:
+def _change_regime(scaler: Scaler, k: int, low: Real, high: Real) -> int:
     if scaler.age[k] > 2 * WARM_UP:
         scaler.given_scale[k] = 0.0  # weights that the caller set were meant for the regime that has ended
     if _fits_earlier(scaler, k, low) and _fits_earlier(scaler, k, high):
@@ -144,7 +151,16 @@ def _change_regime(scaler: Scaler, k: int, low: Any, high: Any) -> int:
 
 
 @kernel
-def _fits_earlier(scaler: Scaler, k: int, value: Any) -> Any:
+def _widen(scaler: Scaler, k: int, low: Real, high: Real) -> int:
+    """Cover the old level and the new. To centre each in turn would hide the level, which may be the signal."""
+    low, high = min(low, scaler.offset[k] - scaler.scale[k]), max(high, scaler.offset[k] + scaler.scale[k])
+    _restart(scaler, k, low / 2 + high / 2, high / 2 - low / 2)
+    scaler.weight[k], scaler.patience[k], scaler.earlier_scale[k] = 2 * WARM_UP, LASTING / BLOCK, 0.0
+    return RESTARTED
+
+
+@kernel
+def _fits_earlier(scaler: Scaler, k: int, value: Real) -> bool:
     return abs(value - scaler.earlier_offset[k]) < MISFIT * scaler.earlier_scale[k]
 
 
@@ -160,19 +176,20 @@ def _return_to_earlier(scaler: Scaler, k: int) -> int:
 
 
 @kernel
-def _first_estimate(scaler: Scaler, k: int, low: Any, high: Any, constant: Any) -> int:
+def _first_estimate(scaler: Scaler, k: int, low: Real, high: Real, constant: Real) -> int:
     """For a column that has been constant so far, or whose first few values were no guide to the next."""
     if scaler.weight[k] > 0:
         constant = scaler.offset[k]
     elif _fits_earlier(scaler, k, where(high - constant > constant - low, high, low)):
+        scaler.jumps[k] += 1
         return _return_to_earlier(scaler, k)
     # Until it varies, its own size stands in for its scale. A constant target should be predicted closely.
-    size = abs(low) / 1024 if scaler.of_targets else abs(low)
+    size = abs(low) * 2.0**-20 if scaler.of_targets else abs(low)
     return _start(scaler, k, min(low, constant), max(high, constant), where(size > 0, size, scaler.scale[k]))
 
 
 @kernel
-def _start(scaler: Scaler, k: int, low: Any, high: Any, scale_if_constant: Any) -> int:
+def _start(scaler: Scaler, k: int, low: Real, high: Real, scale_if_constant: Real) -> int:
     """Estimate from the range alone, since sums that were made on another scale have lost their precision."""
     half_range = high / 2 - low / 2
     # A few values understate the spread, and a scale that is too small does more harm than one that is too large.
@@ -182,14 +199,14 @@ def _start(scaler: Scaler, k: int, low: Any, high: Any, scale_if_constant: Any) 
 
 
 @kernel
-def _restart(scaler: Scaler, k: int, offset: Any, scale: Any) -> None:
+def _restart(scaler: Scaler, k: int, offset: Real, scale: Real) -> None:
     _adopt(scaler, k, offset, scale, False)
     scaler.mean[k] = scaler.misfits[k] = scaler.had_outlier[k] = 0.0
     scaler.variance[k] = 1.0
 
 
 @kernel
-def _add_to_moments(scaler: Scaler, k: int, count: Any, mean: Any, mean_square: Any) -> None:
+def _add_to_moments(scaler: Scaler, k: int, count: Real, mean: Real, mean_square: Real) -> None:
     scaler.weight[k] = min(scaler.weight[k] + count, MEMORY)
     share, distance = count / scaler.weight[k], mean - scaler.mean[k]
     scaler.mean[k] += share * distance
@@ -216,7 +233,7 @@ def _follow(scaler: Scaler, k: int) -> int:
 
 
 @kernel
-def _adopt(scaler: Scaler, k: int, offset: Any, scale: Any, is_settled: Any) -> None:
+def _adopt(scaler: Scaler, k: int, offset: Real, scale: Real, is_settled: bool) -> None:
     if abs(offset) < math.inf and scale == scale:
         scale = clamp(max(scale, scaler.given_scale[k]), SMALLEST_SCALE, LARGEST_SCALE)
         if is_settled or scaler.given_scale[k] > 0:

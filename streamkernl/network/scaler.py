@@ -8,12 +8,14 @@ the offset and scale should move. On a steady stream they soon stand still, so t
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from streamkernl.jit import (
+    Lane,
+    Pack,
+    Real,
     Record,
     Scratch,
     Size,
@@ -63,6 +65,7 @@ class Scaler(Record):
     misfits: Vector = stored("misfits")
     had_outlier: Vector = stored("had_outlier")  # 1 if that run has held an outlier
     patience: Vector = stored("patience")  # so many misfits make a change point
+    jumps: Vector = stored("jumps")  # a fading count of the change points at which only the level moved
 
     # The regime before it, which the stream may return to.
     earlier_offset: Vector = stored("earlier_offset")
@@ -89,17 +92,17 @@ class Scaler(Record):
 
 
 @kernel
-def standardize(scaler: Scaler, j: Any, value: Any) -> Any:
+def standardize(scaler: Scaler, j: Lane, value: Pack) -> Pack:
     return (value - scaler.offset[j]) * scaler.gain[j]
 
 
 @kernel
-def unstandardize(scaler: Scaler, j: Any, value: Any) -> Any:
+def unstandardize(scaler: Scaler, j: Lane, value: Pack) -> Pack:
     return scaler.offset[j] + scaler.scale[j] * value
 
 
 @kernel
-def add_to_block(scaler: Scaler, row: Any) -> Any:
+def add_to_block(scaler: Scaler, row: Vector) -> Real:
     """Count a raw row, in which NaN is missing. Returns how far it goes beyond the limit, or 0."""
     excess = 0.0
     for j in lanes(len(row)):

@@ -1,10 +1,8 @@
 """Keeps a network's inputs and targets standardized, and its weights in step with that."""
 
-from typing import Any
-
 from numpy.typing import DTypeLike
 
-from streamkernl.jit import Record, Size, call, entry, kernel, lanes, stored, where
+from streamkernl.jit import Record, Size, Vector, anywhere, call, entry, kernel, lanes, stored, where
 from streamkernl.jit.compiler import by_device
 from streamkernl.network.layer import Layer
 from streamkernl.network.readout import Readout
@@ -13,6 +11,7 @@ from streamkernl.network.scaler import LEAST_LIMIT, Scaler, add_to_block
 
 INPUTS_RESTARTED = RESTARTED + 1  # the recurrent state was then built on the wrong scale
 LONGEST_PAUSE = 128  # ticks
+LONGEST_SILENCE = 128  # reviews; to go on learning from one constant row would only wear away what was learned
 
 
 class Standardizer(Record):
@@ -25,6 +24,7 @@ class Standardizer(Record):
     wait: int = stored("wait", since=2)  # ticks until the next review
     calm: int = stored("calm", since=2)  # ticks since the last pause began
     pause: int = stored("pause", since=2)  # ticks that are still to pass without learning
+    silent_reviews: int = stored("silent_reviews", since=2)  # in a row, at which every column was constant
 
     def __init__(self, real: DTypeLike, inputs: Scaler, targets: Scaler) -> None:
         super().__init__(real, adapts=inputs.adapts or targets.adapts, inputs=inputs, targets=targets)
@@ -38,7 +38,7 @@ class Standardizer(Record):
 
 
 @kernel
-def count_row(standardizer: Standardizer, scaler: Scaler, row: Any) -> Any:
+def count_row(standardizer: Standardizer, scaler: Scaler, row: Vector) -> bool:
     """Returns whether the row holds a wild value, which calls for a review at once."""
     excess = add_to_block(scaler, row) if scaler.adapts else 0.0
     if excess > 0:
@@ -50,7 +50,7 @@ def count_row(standardizer: Standardizer, scaler: Scaler, row: Any) -> Any:
 
 @kernel
 def pause_learning(standardizer: Standardizer) -> None:
-    """The errors after an outlier among the inputs, or after a new scale tell of that, and not of the weights.
+    """The errors after an outlier among the inputs, or after a new scale, tell of that, and not of the weights.
 
     A pause takes at most an eighth of the time before it, so frequent outliers cannot stop learning.
     """
@@ -71,7 +71,18 @@ def _rescale(standardizer: Standardizer, first: Layer, readout: Readout) -> int:
     standardizer.wait = standardizer.interval
     if outcome == RESTARTED:
         pause_learning(standardizer)
+    standardizer.silent_reviews = standardizer.silent_reviews + 1 if _is_silent(inputs) and _is_silent(targets) else 0
+    if standardizer.silent_reviews > LONGEST_SILENCE:
+        standardizer.pause = BLOCK + 1
     return INPUTS_RESTARTED if of_inputs == RESTARTED else outcome
+
+
+@kernel
+def _is_silent(scaler: Scaler) -> bool:
+    varying = 0.0
+    for j in lanes(len(scaler.constant)):
+        varying += where(j < len(scaler.constant), where(scaler.constant[j] == scaler.constant[j], 0.0, 1.0), 0.0)
+    return not anywhere(varying > 0)
 
 
 def _by_address(standardizer: Standardizer, first: Layer, readout: Readout) -> int:
@@ -86,14 +97,15 @@ def rescale(standardizer: Standardizer, first: Layer, readout: Readout) -> int:
 
 @kernel
 def _follow_inputs(scaler: Scaler, layer: Layer) -> None:
-    weights, bias = layer.weights.value, layer.units
-    for k in range(len(scaler.factor)):
-        if scaler.factor[k] != 1 or scaler.shift[k] != 0:
-            for gate in range(len(layer.drives)):
-                for j in lanes(layer.units):
-                    weight = weights[gate, j, bias + 1 + k] * scaler.factor[k]
-                    weights[gate, j, bias + 1 + k] = weight
-                    weights[gate, j, bias] += weight * scaler.shift[k]
+    for index in range(len(layer.blocks)):
+        weights, bias = layer.blocks[index].weights.value, layer.blocks[index].weights.bias_column
+        for k in range(weights.shape[2] - bias - 1):
+            if scaler.factor[k] != 1 or scaler.shift[k] != 0:
+                for gate in range(len(weights)):
+                    for j in lanes(layer.units):
+                        weight = weights[gate, j, bias + 1 + k] * scaler.factor[k]
+                        weights[gate, j, bias + 1 + k] = weight
+                        weights[gate, j, bias] += weight * scaler.shift[k]
 
 
 @kernel

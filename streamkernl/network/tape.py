@@ -1,103 +1,90 @@
-"""Runs a cell's step over a layer, and records what it gives.
+"""Runs a cell's formula over a layer, and records the states and Jacobians that it gives.
 
-The step is compiled on its own and called by address. So a rule is compiled once for all cells, and a stack
+The formula is compiled on its own and called by address. So a rule is compiled once for all cells, and a stack
 can mix them.
 """
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamkernl.cells import GRU, LSTM, Cell
-from streamkernl.cells.cell import Step
+from streamkernl.cells import GRU, LSTM, RNN, Cell
+from streamkernl.cells.jacobian import jacobians_of
 from streamkernl.cells.rnn import ACTIVATIONS
-from streamkernl.jit import Cube, Record, Scratch, Size, call, entry, kernel, lanes, stored, where, zeros
-from streamkernl.jit.compiler import by_device
-
-BUILT_IN_STEPS = (LSTM.step, GRU.step, *ACTIVATIONS.values())
+from streamkernl.jit import Cube, Record, Scratch, Size, Vector, entry, kernel, lanes, stored, where, zeros
+from streamkernl.jit.dispatch import Kernel, by_address
+from streamkernl.jit.formulas import Formula
 
 
 class Tape(Record):
-    """A slot holds one tick of one episode. `Cell.step` defines the derivatives."""
+    """A slot holds one tick of one episode. `cells.jacobian` defines the derivatives.
 
-    routine: Size  # the address of the cell's compiled step
-    kind: Size  # its index in BUILT_IN_STEPS, or -1
+    For V variables and G gates, a coupled layer holds `gate_jacobian[v, g]` in row `v * G + g`, and the derivative
+    of v by another variable u in row `v * V + u` of `cross_jacobian`. Any other layer has one row for each gate, and
+    no cross terms. A trace rule may overwrite `state_jacobian` with the decay that it gives its traces.
+    """
+
+    routine: Size  # the address of the compiled `kernel`
+    built_in: Size  # its index among those that a GPU has, or -1
     units: Size
-    net: Scratch[Cube]  # [row, gate, unit]: the weighted sums of the slots that are being filled
+    constants: Scratch[Vector]  # of the formula
+    net: Scratch[Cube]  # [row, gate, unit]: the pre-activations of the slots that are being filled
     state: Cube = stored("state")  # [slot, variable, unit], after the slot's tick
-    slope: Cube = stored("slope")  # [slot, gate, unit]
-    carry: Cube = stored("carry")  # [slot, variable, unit]; a rule may replace it with the decay of its traces
-    exposure: Cube = stored("exposure")  # [slot, variable, unit]
+    gate_jacobian: Cube = stored("slope")  # [slot, row, unit]
+    state_jacobian: Cube = stored("carry")  # [slot, variable, unit]: of each variable by its own past
+    cross_jacobian: Cube = stored("cross", since=2)  # [slot, row, unit]
+    output_jacobian: Cube = stored("exposure")  # [slot, variable, unit]
 
-    def __init__(self, real: DTypeLike, cell: Cell, slots: int, rows: int) -> None:
+    def __init__(self, real: DTypeLike, cell: Cell, formula: Formula, is_coupled: bool, slots: int, rows: int) -> None:
         gates, variables, units = len(cell.gates), len(cell.variables), cell.units
         super().__init__(
             real,
             units=units,
+            constants=np.array(formula.constants, real),
             net=zeros(real, rows, gates, units),
             state=zeros(real, slots, variables, units),
-            slope=zeros(real, slots, gates, units),
-            carry=zeros(real, slots, variables, units),
-            exposure=zeros(real, slots, variables, units),
+            gate_jacobian=zeros(real, slots, gates * (variables if is_coupled else 1), units),
+            state_jacobian=zeros(real, slots, variables, units),
+            cross_jacobian=zeros(real, slots, variables * variables * is_coupled, units),
+            output_jacobian=zeros(real, slots, variables, units),
         )
-        self.cell_step = cell.chosen_step()
-        self.kind = BUILT_IN_STEPS.index(self.cell_step) if self.cell_step in BUILT_IN_STEPS else -1
-        _check_step(self.cell_step, gates, variables)
+        self.function, self.kernel = formula.function, cell_kernel(formula.function)
+        self.built_in = built_in_kernels().index(self.kernel) if self.kernel in built_in_kernels() else -1
 
     def link(self) -> None:
-        self.routine = entry(activation(self.cell_step), self, int, int, int, int, variant=self.cell_step).address
+        self.routine = entry(self.kernel, self, int, int, int, int, variant=self.function).address
 
 
 @cache
-def _check_step(step: Step, gates: int, variables: int) -> None:
-    """Compiled code would write a tuple of the wrong length out of bounds."""
-    lengths = [len(part) for part in step(np.zeros(gates), np.zeros(variables))]
-    wanted = [variables, gates, variables, variables]
-    if lengths != wanted:
-        raise ValueError(f"{step.__qualname__} must return four tuples of lengths {wanted}, not {lengths}")
-
-
-@cache
-def activation(step: Step) -> Callable[..., int]:
-    kernel(step)
-
+def cell_kernel(formula: Callable[..., tuple]) -> Kernel:
     @kernel
     def run_cell(tape: Tape, row: int, before: int, slot: int, episodes: int) -> int:
         for e in range(episodes):
             for j in lanes(tape.units):
-                state, slopes, carries, exposures = step(tape.net[row + e, :, j], tape.state[before + e, :, j])
-                tape.state[slot + e, :, j] = state
-                tape.state[slot + e, 0, j] = where(j < tape.units, state[0], 0.0)  # the padding stays silent
-                tape.slope[slot + e, :, j] = slopes
-                tape.carry[slot + e, :, j] = carries
-                tape.exposure[slot + e, :, j] = exposures
+                is_unit = (where(j < tape.units, 1.0, 0.0),)
+                found = formula(tape.net[row + e, :, j], tape.state[before + e, :, j], is_unit, tape.constants)
+                tape.state[slot + e, :, j] = found[0]
+                tape.gate_jacobian[slot + e, :, j] = found[1]
+                tape.state_jacobian[slot + e, :, j] = found[2]
+                tape.cross_jacobian[slot + e, :, j] = found[3]
+                tape.output_jacobian[slot + e, :, j] = found[4]
         return 0
 
     return run_cell
 
 
-def _by_address(tape: Tape, row: int, before: int, slot: int, episodes: int) -> None:
-    call(tape.routine, tape, row, before, slot, episodes)
+@cache
+def built_in_kernels() -> list[Kernel]:
+    cells = LSTM(1), GRU(1), *(RNN(1, activation) for activation in ACTIVATIONS)
+    return [cell_kernel(jacobians_of(cell).diagonal_formula.function) for cell in cells]
 
 
-def _by_kind(kind: int) -> Callable[..., None]:
-    """A GPU has no such addresses, and picks among the built-in cells by a chain of tests."""
-    this = activation(BUILT_IN_STEPS[kind])
-    later = kernel(_by_kind(kind + 1)) if BUILT_IN_STEPS[kind + 1 :] else this
-
-    def choose(tape: Tape, row: int, before: int, slot: int, episodes: int) -> None:
-        if tape.kind == kind:
-            this(tape, row, before, slot, episodes)
-        else:
-            later(tape, row, before, slot, episodes)
-
-    return choose
+_run_cell = by_address(built_in_kernels)
 
 
-@by_device(on_cpu=_by_address, on_gpu=_by_kind(0))
-def activate(tape: Any, row: int, before: int, slot: int, episodes: int) -> None:
+@kernel
+def activate(tape: Tape, row: int, before: int, slot: int, episodes: int) -> None:
     """Fill the slots from `slot` on, given `net` from `row` on and the states from `before` on."""
-    activation(tape.cell_step)(tape, row, before, slot, episodes)
+    _run_cell(tape.routine, tape.built_in, tape, row, before, slot, episodes)

@@ -1,56 +1,42 @@
-"""A block of weights, with its gradient and the optimizer's memory of it."""
-
-from typing import Any
+"""A stack of weight matrices, with its gradient and the optimizer's moments."""
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamkernl.jit import IndexMatrix, Panels, Record, Scratch, Size, Vector, Weights, kernel, stored, zeros
+from streamkernl.jit import Panels, Record, Scratch, Size, Vector, Weights, stored, zeros
 
 FULL_STEP_UNITS = 8
 
 
 class Parameter(Record):
-    value: Weights = stored("value")  # [block, row, column]
-    mean: Weights = stored("mean")  # the decaying sum of gradients; it has no columns if the optimizer keeps none
-    square: Weights = stored("square")  # that of their squares, likewise
+    value: Weights = stored("value")  # [matrix, row, column]
+    first_moment: Weights = stored("mean")  # it has no columns if the optimizer keeps none
+    second_moment: Weights = stored("square")  # likewise
     gradient: Scratch[Weights]  # zero between updates
-    spans: Scratch[IndexMatrix]  # [block, (first, stop)]: the columns that a block really has
     bias_column: Size  # spared by weight decay; -1 if there is none
-    shares: Scratch[Vector]  # [column]: the share of the step that it takes, under `Plastic`
-    live: int = stored("live")  # later columns belong to symbols that have not come yet, so they have nothing to learn
+    reads_inputs: Size  # whether the columns after the bias multiply the network's own inputs
+    step_scales: Scratch[Vector]  # [column]: the share of the step that it takes, under `Plastic`
+    active_columns: int = stored("live")  # later ones belong to symbols that have not come, and have nothing to learn
 
-    def __init__(self, real: DTypeLike, shape: tuple[int, int, int], spans: Any = None, bias_column: int = -1) -> None:
-        blocks, rows, columns = shape
-        nothing = Panels.zeros(real, blocks, rows, 0)
+    def __init__(self, real: DTypeLike, shape: tuple[int, int, int], bias_column: int = -1) -> None:
+        matrices, rows, columns = shape
+        nothing = Panels.zeros(real, matrices, rows, 0)
         super().__init__(
             real,
             value=Panels.zeros(real, *shape),
-            mean=nothing,
-            square=nothing,
+            first_moment=nothing,
+            second_moment=nothing,
             gradient=Panels.zeros(real, *shape),
-            spans=np.array(spans or [(0, columns)] * blocks, np.int64),
             bias_column=bias_column,
-            shares=zeros(real, columns),
-            live=columns,
+            step_scales=zeros(real, columns),
+            active_columns=columns,
         )
-        self.shares[:] = 1
+        self.step_scales[:] = 1
 
-    def reads(self, units: int, columns: slice) -> None:
+    def set_fan_in(self, units: int, columns: slice) -> None:
         """These columns read so many units. Their steps add up in each weighted sum, so each must be smaller."""
-        self.shares[columns] = min(1, (FULL_STEP_UNITS / units) ** 0.5)
-
-    def present(self) -> np.ndarray:
-        """[block, 1, column]: which weights exist."""
-        column = np.arange(self.value.shape[2])
-        return ((self.spans[:, :1] <= column) & (column < self.spans[:, 1:]))[:, None]
+        self.step_scales[columns] = min(1, (FULL_STEP_UNITS / units) ** 0.5)
 
     def is_sound(self) -> bool:
-        finite = all(np.isfinite(panels.memory).all() for panels in (self.value, self.mean, self.square))
-        return finite and 0 <= self.live <= self.value.shape[2] and not (self.square.memory < 0).any()
-
-
-@kernel
-def span(parameter: Parameter, block: int) -> tuple[int, int]:
-    """The first column of this block that can learn, and the one past its last."""
-    return parameter.spans[block, 0], min(parameter.spans[block, 1], parameter.live)
+        finite = all(np.isfinite(part.memory).all() for part in (self.value, self.first_moment, self.second_moment))
+        return finite and self.bias_column < self.active_columns <= self.value.shape[2]

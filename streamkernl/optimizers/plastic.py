@@ -1,13 +1,13 @@
-"""How `Plastic` tells a stream that has changed from one that has been learned.
+"""`Plastic`: Adam, with running errors that set its step size and weight decay.
 
     unexplained = recent squared error / recent variance of the targets, at most 1
     surprise    = unexplained - its usual level - MARGIN, at least 0
 
-Both are ratios, so they mean the same for every loss and every scale of the targets. It also follows the
-inputs' typical energy, |x|^2: the steps of their weights add up in each weighted sum, in proportion to |x|.
+Both are ratios, so they mean the same for every loss and every scale of the targets. It also follows the inputs'
+typical squared norm, since the steps of their weights add up in each weighted sum in proportion to that norm.
 """
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -29,100 +29,158 @@ from streamkernl.jit import (
     where,
     zeros,
 )
+from streamkernl.optimizers.adam import Adam, AdamState, corrected_step_size
+from streamkernl.optimizers.optimizer import OptimizerState
+from streamkernl.optimizers.parameter import Parameter
+from streamkernl.settings import check_number
 
-SLOWEST = 0.05  # the share of the rate that is left when all is explained
+SLOWEST = 0.05  # the share of the learning rate that is left when all is explained
 MARGIN = 0.03  # a rise smaller than this is taken for noise
 USUAL_SPANS = 16  # "usual" looks this many times further back than "recent"
-CENTRE_LABELS = 200  # the targets' variance is taken about their mean over so many labels
+MEAN_LABELS = 200  # the targets' variance is taken about their mean over so many labels
 OUTLIER = 10.0  # one label counts for at most this many times the variance
 QUIET = 1e-2  # below this share of their usual variance, targets are too quiet to measure an error by
 SILENT = 1e-8  # below this share, they say nothing about what is usual
-FAINTEST = 1e-4  # the least that an update counts
-FULL_STEP_ENERGY = 16.0  # inputs with more than this make their weights take smaller steps
+LEAST_WEIGHT = 1e-4  # of an update in Adam's second moment
+FULL_STEP_SQUARED_NORM = 16.0  # inputs with more than this make their weights take smaller steps
 TINY, HUGE = 1e-20, 1e12
 
 
-class Pace(Record):
+@dataclass(frozen=True)
+class Plastic(Adam):
+    """Adam that stays able to learn on a changing stream, and settles down on a steady one. It is the default.
+
+    - While the error is above its usual level, weights decay by `renewal` times that surprise, on top of
+      `weight_decay`. This frees saturated units when the stream changes. `renewal=0` switches it off.
+    - The step shrinks with the root of the share of the targets' variance that is still unexplained.
+    - Weights that read many units, or many or large inputs, take smaller steps, so one rate suits every size.
+
+    `span` is the number of updates over which the error counts as recent.
+    """
+
+    rate: float = 1e-2
+    _: KW_ONLY
+    momentum: float = 0.5
+    weight_decay: float = 0.002
+    renewal: float = 0.4
+    span: float = 32
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("momentum", self.momentum, 0, 1, above=True)
+        check_number("renewal", self.renewal, 0)
+        check_number("span", self.span, 1, 1e6)
+        if self.rate * (self.weight_decay + self.renewal) >= 1:
+            raise ValueError("rate * (weight_decay + renewal) must be below 1")
+
+    def start(self, parameters: list[Parameter], outputs: int) -> OptimizerState:
+        if not outputs:  # with no errors to watch, it is plain Adam
+            return super().start(parameters, outputs)
+        errors = RunningErrors(parameters[0].real, outputs, self.span)
+        return PlasticState(self, parameters, self.momentum, corrects_bias=True, errors=errors, renewal=self.renewal)
+
+
+class RunningErrors(Record):
     span: Setting  # the updates that count as recent
-    centre: Vector = stored("centre")  # [output]: the targets' running mean
-    centre_weight: Real = stored("centre_weight")  # labels so far, up to CENTRE_LABELS
+    target_mean: Vector = stored("centre")  # [output]
+    target_count: Real = stored("centre_weight")  # labels so far, up to MEAN_LABELS
     bound: Real = stored("bound")  # on one error or deviation
     labels: Real = stored("labels")  # since the last update, as are the two sums
     error_sum: Real = stored("error_sum")
     variance_sum: Real = stored("variance_sum")
-    age: Real = stored("age")  # updates so far, up to the usual span
+    updates: Real = stored("age")  # so far, up to USUAL_SPANS times `span`
     error: Real = stored("error")
     variance: Real = stored("variance")
     usual_variance: Real = stored("usual_variance")
     usual_unexplained: Real = stored("usual_unexplained")
-    input_energy: Real = stored("input_energy")  # at the first label since the last update
-    usual_log_energy: Real = stored("usual_log_energy")  # a logarithm, so that a wild input hardly moves it
+    squared_norm: Real = stored("input_energy")  # of the inputs, at the first label since the last update
+    usual_log_squared_norm: Real = stored("usual_log_energy")  # a logarithm, so that a wild input hardly moves it
 
     def __init__(self, real: DTypeLike, outputs: int, span: float) -> None:
-        super().__init__(real, span=span, centre=zeros(real, outputs), bound=HUGE)
+        super().__init__(real, span=span, target_mean=zeros(real, outputs), bound=HUGE)
 
     def is_sound(self) -> bool:
         reals = [getattr(self, name) for name, field in self.FIELDS.items() if field.kind == "real"]
-        return bool(np.isfinite([*reals, *self.centre]).all())
+        return bool(np.isfinite([*reals, *self.target_mean]).all())
+
+
+class PlasticState(AdamState):
+    errors: RunningErrors = stored("pace")
+    renewal: Setting
+
+    def observe(self, inputs: Vector, prediction: Vector, target: Vector, is_class: bool) -> None:
+        if self.errors.labels == 0:
+            _add_input(self.errors, inputs)
+        _add_label(self.errors, prediction, target, is_class)
+
+    def schedule(self, rate: Real) -> tuple[Real, Real]:
+        share, surprise, weight = _update_errors(self.errors)
+        of_inputs = min(sqrt(FULL_STEP_SQUARED_NORM * exp(-self.errors.usual_log_squared_norm)), 1.0)
+        for index in range(len(self.parameters)):
+            parameter = self.parameters[index]
+            scales = parameter.step_scales
+            if parameter.reads_inputs and scales[len(scales) - 1] != of_inputs:
+                for k in lanes(len(scales)):
+                    scales[k] = where(k < parameter.bias_column + 1, scales[k], of_inputs)
+        rate *= share
+        return corrected_step_size(self, rate, weight), rate * (self.weight_decay + self.renewal * surprise)
+
+    def step_size_at(self, parameter: Parameter, k: int) -> Real:
+        return self.step_size * parameter.step_scales[k]
 
 
 @kernel
-def note_input(pace: Pace, seen: Any, bias_column: int) -> None:
-    energy = 0.0
-    for k in lanes(len(seen)):
-        x = where(k < bias_column + 1, 0.0, where(k < len(seen), clamp(seen[k], -HUGE, HUGE), 0.0))
-        energy += x * x
-    pace.input_energy = total(energy)
+def _add_input(errors: RunningErrors, inputs: Vector) -> None:
+    squares = 0.0
+    for k in lanes(len(inputs)):
+        x = where(k < len(inputs), clamp(inputs[k], -HUGE, HUGE), 0.0)
+        squares += x * x
+    errors.squared_norm = total(squares)
 
 
 @kernel
-def input_share(pace: Pace) -> Any:
-    """The share of the step that the inputs' weights take."""
-    return min(sqrt(FULL_STEP_ENERGY * exp(-pace.usual_log_energy)), 1.0)
-
-
-@kernel
-def note_label(pace: Pace, prediction: Any, target: Any, is_class: Any) -> None:
-    """Take in a tick that has a label. A class counts as its one-hot row."""
-    outputs, error, variance, bound = len(prediction), 0.0, 0.0, pace.bound
-    answer = as_index(target[0], outputs)
-    pace.centre_weight = min(pace.centre_weight + 1, CENTRE_LABELS)
-    pull = 1 / pace.centre_weight
+def _add_label(errors: RunningErrors, prediction: Vector, target: Vector, is_class: bool) -> None:
+    """A class counts as its one-hot row."""
+    outputs, error, variance, bound = len(prediction), 0.0, 0.0, errors.bound
+    answer = as_index(target[0], outputs) if is_class else 0
+    errors.target_count = min(errors.target_count + 1, MEAN_LABELS)
+    share = 1 / errors.target_count
     for j in lanes(outputs):
         truth = where(j == answer, 1.0, 0 * prediction[j]) if is_class else target[j]
         known = (j < outputs) & (truth == truth)
-        miss = where(known, clamp(prediction[j] - truth, -bound, bound), 0.0)
-        deviation = where(known, clamp(truth - pace.centre[j], -bound, bound), 0.0)
-        pace.centre[j] += pull * deviation
-        error += miss * miss
+        residual = where(known, clamp(prediction[j] - truth, -bound, bound), 0.0)
+        deviation = where(known, clamp(truth - errors.target_mean[j], -bound, bound), 0.0)
+        errors.target_mean[j] += share * deviation
+        error += residual * residual
         variance += deviation * deviation
-    pace.error_sum += total(error)
-    pace.variance_sum += total(variance)
-    pace.labels += 1
+    errors.error_sum += total(error)
+    errors.variance_sum += total(variance)
+    errors.labels += 1
 
 
 @kernel
-def take_stock(pace: Pace) -> tuple[Any, Any, Any]:
-    """Once an update. Returns the share of the rate to use, the surprise, and how much the update counts.
+def _update_errors(errors: RunningErrors) -> tuple[Real, Real, Real]:
+    """Once an update. Returns the share of the learning rate to use, the surprise, and the update's weight.
 
-    A silent update hardly counts. Otherwise Adam's mean square would fade, and its first steps afterwards be huge.
+    An update on silent targets has hardly any weight. Otherwise Adam's second moment would fade during a silence,
+    and its first steps afterwards would be huge.
     """
-    pace.age = min(pace.age + 1, USUAL_SPANS * pace.span)
-    slow = 1 / pace.age
-    fast, each_label = max(slow, 1 / pace.span), 1 / max(pace.labels, 1.0)
-    pace.error += fast * (each_label * pace.error_sum - pace.error)
-    pace.variance += fast * (each_label * pace.variance_sum - pace.variance)
-    pace.labels = pace.error_sum = pace.variance_sum = 0.0
-    variance = pace.variance + TINY
-    pace.bound = min(sqrt(OUTLIER * max(variance, pace.usual_variance)), HUGE)
+    errors.updates = min(errors.updates + 1, USUAL_SPANS * errors.span)
+    slow = 1 / errors.updates
+    fast, each_label = max(slow, 1 / errors.span), 1 / max(errors.labels, 1.0)
+    errors.error += fast * (each_label * errors.error_sum - errors.error)
+    errors.variance += fast * (each_label * errors.variance_sum - errors.variance)
+    errors.labels = errors.error_sum = errors.variance_sum = 0.0
+    variance = errors.variance + TINY
+    errors.bound = min(sqrt(OUTLIER * max(variance, errors.usual_variance)), HUGE)
     # On targets that fall silent, Adam would take full steps after ever smaller errors, and wander off what it knew.
-    yardstick = max(variance, QUIET * pace.usual_variance)
-    unexplained = min((pace.error + TINY) / yardstick, 1.0)
-    if variance > SILENT * pace.usual_variance:
-        pace.usual_unexplained += slow * (unexplained - pace.usual_unexplained)
-        pace.usual_variance += slow * (variance - pace.usual_variance)
-        pace.usual_log_energy += slow * (log(1 + pace.input_energy) - pace.usual_log_energy)
-    liveliness = min(variance / pace.usual_variance, 1.0)
-    share = max(sqrt(unexplained), SLOWEST * variance / yardstick)
-    surprise = liveliness * max(unexplained - pace.usual_unexplained - MARGIN, 0.0)
-    return share, surprise, max(max(variance / yardstick, unexplained), FAINTEST)
+    reference = max(variance, QUIET * errors.usual_variance)
+    unexplained = min((errors.error + TINY) / reference, 1.0)
+    if variance > SILENT * errors.usual_variance:
+        errors.usual_unexplained += slow * (unexplained - errors.usual_unexplained)
+        errors.usual_variance += slow * (variance - errors.usual_variance)
+        errors.usual_log_squared_norm += slow * (log(1 + errors.squared_norm) - errors.usual_log_squared_norm)
+    relative_variance = min(variance / errors.usual_variance, 1.0)
+    share = max(sqrt(unexplained), SLOWEST * variance / reference)
+    surprise = relative_variance * max(unexplained - errors.usual_unexplained - MARGIN, 0.0)
+    return share, surprise, max(max(variance / reference, unexplained), LEAST_WEIGHT)

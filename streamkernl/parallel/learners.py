@@ -5,10 +5,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from streamkernl.engine.buffers import Buffers, find_bad_row
+from streamkernl.engine.buffers import Buffers
 from streamkernl.engine.ticks import LEARN
+from streamkernl.engine.validator import find_bad_row
 from streamkernl.jit import entry
-from streamkernl.learner.online import ADVICE, DivergenceError, OnlineLearner, Result, Tick
+from streamkernl.learner.online import ADVICE, DivergenceError, OnlineLearner, Result, Tick, state_of, ticks_routine
 from streamkernl.learner.rows import as_buffers, as_rows, refuse_found
 from streamkernl.parallel.pool import Crew
 from streamkernl.parallel.streams import Streams, as_mask
@@ -16,14 +17,15 @@ from streamkernl.parallel.streams import Streams, as_mask
 AXES = ("streams", "ticks")
 
 
-class Processor:
+class Cpu:
     """Where the streams run. `streamkernl.parallel.cuda.Gpu` has the same methods."""
 
     def __init__(self, members: list[OnlineLearner], threads: int) -> None:
-        routines = [member._serve.address for member in members]
-        self._crew = Crew(routines, [member._learner_state.address for member in members], threads)
-        self._validator = members[0]._learner_state.validator
-        self._find = entry(find_bad_row, self._validator, members[0]._row).call
+        routines = [ticks_routine(member) for member in members]
+        self._crew = Crew(routines, [state_of(member).address for member in members], threads)
+        self._validator = state_of(members[0]).validator
+        row = np.zeros((1, 1, 1), self._validator.real)
+        self._find = entry(find_bad_row, self._validator, Buffers.of(row, row, 1)).call
 
     def holds(self, array: Any) -> bool:
         """Whether this array is already on the device, and so is taken as it is."""
@@ -33,7 +35,7 @@ class Processor:
         """Take in a feed, and return what `find_bad_row` does."""
         return self._find(self._validator.address, buffers.address)
 
-    def serve(self, buffers: Buffers, first: int, stop: int) -> int:
+    def run_ticks(self, buffers: Buffers, first: int, stop: int) -> int:
         return self._crew.serve(buffers, LEARN, first, stop)
 
     def end(self, buffers: Buffers) -> np.ndarray:
@@ -54,10 +56,10 @@ class LearnerStreams(Streams):
         if device == "cuda":
             from streamkernl.parallel.cuda import Gpu
 
-            self.place: Any = Gpu([member._learner_state for member in members])
+            self.device: Any = Gpu([state_of(member) for member in members])
         else:
-            self.place = Processor(members, threads)
-        self.fetch, self.send = self.place.fetch, self.place.send  # type: ignore[method-assign]
+            self.device = Cpu(members, threads)
+        self.fetch, self.send = self.device.fetch, self.device.send  # type: ignore[method-assign]
         self.stride = max(1, settings.ticks_between_signals // len(members))
         self.tick = as_buffers(settings, np.zeros((len(members), 1, settings.input_width)), None, AXES, AXES)
         self.tick.skip(np.zeros((len(members), 1), bool))
@@ -71,18 +73,19 @@ class LearnerStreams(Streams):
             "cells": [f"{type(cell).__name__}({cell.units})" for cell in settings.cells],
             "rule": type(settings.rule).__name__,
             "optimizer": type(settings.optimizer).__name__,
-            **{name: getattr(settings, name) for name in ("n_inputs", "n_outputs", "loss", "dtype", "symbols")},
+            **{name: getattr(settings, name) for name in ("n_inputs", "n_outputs", "dtype", "symbols")},
+            "loss": type(settings.loss_function).__name__,
         }
 
     def run(self, X: Any, Y: Any, active: Any) -> Result:
-        if self.place.holds(X):
-            buffers = self.place.buffers_of(self.settings, X, Y, per_tick=False)
+        if self.device.holds(X):
+            buffers = self.device.buffers_of(self.settings, X, Y, per_tick=False)
         else:
             buffers = as_buffers(self.settings, X, Y, AXES, AXES)
         self._check_count(len(buffers.inputs), "X")
         if active is not None:
             buffers.skip(~as_mask(active, buffers.losses.shape))
-        faults, outcomes = self._serve(buffers, self.slices(buffers.inputs.shape[1]), ("X", "Y"))
+        faults, outcomes = self._run(buffers, self.slices(buffers.inputs.shape[1]), ("X", "Y"))
         result = Result(buffers.predictions, buffers.losses)
         if faults:
             self._diverge(outcomes, result)
@@ -90,15 +93,15 @@ class LearnerStreams(Streams):
 
     def step(self, x: Any, y: Any, active: Any) -> Tick:
         buffers = self.tick
-        if self.place.holds(x):
-            buffers = self.place.buffers_of(self.settings, x, y, per_tick=True)
+        if self.device.holds(x):
+            buffers = self.device.buffers_of(self.settings, x, y, per_tick=True)
             self._check_count(len(buffers.inputs), "x")
             buffers.skipped = self.tick.skipped
         else:
             self._put(self.x, x, "x")
             self._put(self.y, y, "y")
         buffers.skipped[...] = 0 if active is None else ~as_mask(active, (len(self.x), 1))
-        faults, outcomes = self._serve(buffers, [(0, 1)], ("x", "y"))
+        faults, outcomes = self._run(buffers, [(0, 1)], ("x", "y"))
         if buffers is self.tick:
             prediction, loss = self.prediction.copy(), self.loss.copy()
         else:
@@ -120,15 +123,15 @@ class LearnerStreams(Streams):
         if count != len(self.members):
             raise ValueError(f"{name} must have a row for each of the {len(self.members)} streams, but has {count}")
 
-    def _serve(
+    def _run(
         self, buffers: Buffers, slices: Iterable[tuple[int, int]], names: tuple[str, str]
     ) -> tuple[int, np.ndarray]:
-        found, faults = self.place.begin(buffers), 0
+        found, faults = self.device.begin(buffers), 0
         if found >= 0:
             refuse_found(self.settings, buffers, found, "stream", names)
         for first, stop in slices:
-            faults = self.place.serve(buffers, first, stop)
-        return faults, self.place.end(buffers)
+            faults = self.device.run_ticks(buffers, first, stop)
+        return faults, self.device.end(buffers)
 
     def _diverge(self, outcomes: np.ndarray, result: Any) -> NoReturn:
         streams = np.flatnonzero(outcomes < 0).tolist()

@@ -1,4 +1,4 @@
-"""Learning rules: how credit for a loss reaches the recurrent weights."""
+"""Learning rules: how a loss's gradient reaches the recurrent weights."""
 
 from streamkernl.rules.bptt import TBPTT, TracedBPTT
 from streamkernl.rules.eprop import EProp

@@ -1,110 +1,154 @@
-"""The steps that carry a loss's derivative back through a layer's tape. Most rules are made of these.
+"""The steps that carry a loss's gradient back through a layer's tape. Most rules are made of these.
 
-`episodes` slots in a row make one tick.
+`episodes` slots in a row make one tick. `grad` is a gradient by one episode's state, [variable, unit].
 """
 
-from typing import Any
-
-from streamkernl.jit import add_outer, clamp, each, kernel, lanes, multiply_transposed, subroutine
-from streamkernl.network.layer import Layer, recurrent_weights
-
-
-@kernel
-def expose(layer: Layer, e: int, j: Any, exposure: Any) -> None:
-    """Pass the blame on h to the variables that it was computed from in the same tick."""
-    for variable in range(1, len(exposure)):
-        layer.blame[e, variable, j] += layer.blame[e, 0, j] * exposure[variable, j]
-
-
-@kernel
-def credit_gates(layer: Layer, e: int, j: Any, slot: int) -> None:
-    """credit = blame * slope"""
-    for gate in range(len(layer.drives)):
-        layer.credit[slot, gate, j] = layer.blame[e, layer.drives[gate], j] * layer.tape.slope[slot, gate, j]
+from streamkernl.jit import (
+    Cube,
+    Lane,
+    Matrix,
+    Weights,
+    add_outer,
+    clamp,
+    each,
+    kernel,
+    lanes,
+    multiply_transposed,
+    subroutine,
+)
+from streamkernl.jit.dispatch import by_flag
+from streamkernl.network.block import Block, input_weights, recurrent_weights
+from streamkernl.network.layer import Layer
 
 
 @kernel
-def carry_back(layer: Layer, e: int, j: Any, slot: int) -> None:
-    for variable in range(layer.blame.shape[1]):
-        layer.blame[e, variable, j] *= layer.tape.carry[slot, variable, j]
+def through_output(grad: Matrix, j: Lane, output_jacobian: Matrix) -> None:
+    """Pass the gradient by h on to the variables that h was computed from in the same tick."""
+    for v in range(1, len(output_jacobian)):
+        grad[v, j] += grad[0, j] * output_jacobian[v, j]
+
+
+def _to_net_diagonal(layer: Layer, grad: Matrix, j: Lane, slot: int) -> None:
+    for gate in range(layer.gates):
+        layer.grad_net[slot, gate, j] = grad[layer.driven[gate], j] * layer.tape.gate_jacobian[slot, gate, j]
+
+
+def _to_net_coupled(layer: Layer, grad: Matrix, j: Lane, slot: int) -> None:
+    for gate in range(layer.gates):
+        product = 0.0
+        for v in range(layer.variables):
+            product += grad[v, j] * layer.tape.gate_jacobian[slot, v * layer.gates + gate, j]
+        layer.grad_net[slot, gate, j] = product
+
+
+def _to_past_diagonal(layer: Layer, grad: Matrix, j: Lane, slot: int) -> None:
+    for v in range(layer.variables):
+        grad[v, j] *= layer.tape.state_jacobian[slot, v, j]
+
+
+def _to_past_coupled(layer: Layer, grad: Matrix, j: Lane, slot: int) -> None:
+    for u in range(layer.variables):
+        product = grad[u, j] * layer.tape.state_jacobian[slot, u, j]
+        for v in range(layer.variables):
+            product += grad[v, j] * layer.tape.cross_jacobian[slot, v * layer.variables + u, j]
+        layer.cross_terms[u, j] = product
+    for u in range(layer.variables):
+        grad[u, j] = layer.cross_terms[u, j]
+
+
+to_net = by_flag("is_coupled", _to_net_coupled, _to_net_diagonal)  # grad_net = grad * gate_jacobian
+to_past = by_flag("is_coupled", _to_past_coupled, _to_past_diagonal)  # grad = grad * state_jacobian
 
 
 @kernel
-def fill_rows(cube: Any, value: float) -> None:
+def fill(cube: Cube, value: float) -> None:
     for row in range(len(cube)):
-        for block in range(cube.shape[1]):
+        for index in range(cube.shape[1]):
             for j in lanes(cube.shape[2]):
-                cube[row, block, j] = value
+                cube[row, index, j] = value
 
 
 @subroutine
-def backpropagate(layer: Layer, last: int, ticks: int, episodes: int, ring: int, beyond: Any) -> None:
-    """Exact credit for so many ticks, going back from slot `last` round a ring of slots.
+def backpropagate(layer: Layer, last: int, ticks: int, episodes: int, ring: int, to_start: bool) -> None:
+    """Fill `grad_net` exactly for so many ticks, going back from slot `last` round a ring of slots.
 
-    With `beyond`, it leaves in `blame` the derivative by the state before the earliest of them.
+    With `to_start`, it leaves in `grad_state` the gradient by the state before the earliest of them.
     """
-    fill_rows(layer.blame[:episodes], 0.0)
-    recurrent, slot = recurrent_weights(layer), last
+    fill(layer.grad_state[:episodes], 0.0)
+    slot = last
     for tick in range(ticks):
         for e in range(episodes):
+            grad = layer.grad_state[e]
             for j in lanes(layer.units):
-                layer.blame[e, 0, j] += layer.delta[slot + e, 0, j]
-                expose(layer, e, j, layer.tape.exposure[slot + e])
-                credit_gates(layer, e, j, slot + e)
-                carry_back(layer, e, j, slot + e)
-        if beyond or tick < ticks - 1:
-            multiply_transposed(layer.blame[:, 0], recurrent, layer.credit[slot : slot + episodes], True, tick & 1)
+                grad[0, j] += layer.grad_output[slot + e, 0, j]
+                through_output(grad, j, layer.tape.output_jacobian[slot + e])
+                to_net(layer, grad, j, slot + e)
+                to_past(layer, grad, j, slot + e)
+        for index in range(len(layer.blocks) if to_start or tick < ticks - 1 else 0):
+            block = layer.blocks[index]
+            if block.first_column == 0:
+                grad_net = layer.grad_net[slot : slot + episodes, block.first_gate :]
+                multiply_transposed(layer.grad_state[:, 0], recurrent_weights(block), grad_net, True, tick & 1)
         slot = (slot if slot else ring) - episodes
 
 
 @subroutine
-def fade(layer: Layer, ticks: int, episodes: int) -> None:
-    """Credit for the first ticks of the tape as a trace gives it: `blame` only decays on its way back."""
+def backpropagate_locally(layer: Layer, grads: Cube, ticks: int, episodes: int) -> None:
+    """Fill `grad_net` for the first ticks of the tape as a trace would: `grads` goes back within each unit alone."""
     for tick in range(ticks - 1, -1, -1):
         for e in range(episodes):
             for j in lanes(layer.units):
-                credit_gates(layer, e, j, tick * episodes + e)
-                carry_back(layer, e, j, tick * episodes + e)
+                to_net(layer, grads[e], j, tick * episodes + e)
+                to_past(layer, grads[e], j, tick * episodes + e)
 
 
 @subroutine
-def add_self_loops(layer: Layer, first: int, stop: int) -> None:
-    """Make `carry` each unit's whole derivative by its own past, in a cell whose only variable is h.
+def add_self_connections(layer: Layer, first: int, stop: int) -> None:
+    """In a cell whose only variable is h, add to `state_jacobian` the path through a unit's weights onto itself.
 
-    That adds the path through the unit's weights onto itself. A cell with a memory of its own keeps its gate.
+    A plain RNN has no other memory for a trace to follow. That path may not make a trace grow.
     """
     tape = layer.tape
-    if tape.carry.shape[1] > 1:
+    if layer.variables > 1:
         return
-    own_weight = tape.net[0]  # free until the next tick
-    for gate in range(len(layer.drives)):
-        for unit in each(layer.units):
-            own_weight[gate, unit] = layer.weights.value[gate, unit, unit]
+    for index in range(len(layer.blocks)):
+        block = layer.blocks[index]
+        for gate in range(len(block.weights.value) if block.first_column == 0 else 0):
+            for unit in each(layer.units):
+                layer.self_weights[block.first_gate + gate, unit] = block.weights.value[gate, unit, unit]
     for slot in range(first, stop):
         for j in lanes(layer.units):
-            decay = tape.carry[slot, 0, j]
-            for gate in range(len(layer.drives)):
-                decay += tape.slope[slot, gate, j] * own_weight[gate, j]
-            tape.carry[slot, 0, j] = clamp(decay, -1.0, 1.0)
+            decay = tape.state_jacobian[slot, 0, j]
+            bound = max(abs(decay), 1.0)
+            for gate in range(layer.gates):
+                decay += tape.gate_jacobian[slot, gate, j] * layer.self_weights[gate, j]
+            tape.state_jacobian[slot, 0, j] = clamp(decay, -bound, bound)
 
 
 @kernel
-def pass_down(layer: Layer, below: Layer, first: int, stop: int) -> None:
-    """The derivative by the layer's input becomes the delta of the layer below."""
-    weights = layer.weights.value[:, :, layer.units + 1 :]
-    multiply_transposed(below.delta[first:, 0], weights, layer.credit[first:stop], False, False)
+def to_layer_below(layer: Layer, below: Layer, first: int, stop: int) -> None:
+    """The gradient by the layer's x is that by the output of the layer below."""
+    fill(below.grad_output[first:stop], 0.0)
+    for index in range(len(layer.blocks)):
+        block = layer.blocks[index]
+        grad_net = layer.grad_net[first:stop, block.first_gate :]
+        multiply_transposed(below.grad_output[first:, 0], input_weights(block), grad_net, True, False)
 
 
 @subroutine
-def gather(target: Any, layer: Layer, first: int, stop: int) -> None:
-    """target += sum over these slots of outer(credit, seen)"""
-    spans, units = layer.weights.spans, layer.units
-    for gate in range(len(layer.drives)):
-        low = spans[gate, 0]
-        high = units + 1 if layer.takes_symbols else spans[gate, 1]
-        credit = layer.credit[first:stop, gate:]
-        add_outer(target[gate : gate + 1, :, low:high], credit, layer.seen[first:stop, low:high])
-        if high < spans[gate, 1]:
-            for j in lanes(units):
+def add_outer_products(target: Weights, layer: Layer, block: Block, first: int, stop: int) -> None:
+    """target += the sum over these slots of outer(grad_net, inputs), for one block."""
+    grad_net, inputs = layer.grad_net[first:stop, block.first_gate :], layer.inputs[first:stop, block.first_column :]
+    dense = block.weights.bias_column + 1 if layer.takes_symbols else target.shape[2]
+    for gate in range(len(target)):
+        add_outer(target[gate : gate + 1, :, :dense], grad_net[:, gate:], inputs[:, :dense])
+        if dense < target.shape[2]:  # a symbol touches one column
+            for j in lanes(layer.units):
                 for slot in range(first, stop):
-                    target[gate, j, layer.symbol[slot]] += layer.credit[slot, gate, j]
+                    target[gate, j, layer.symbol_column[slot] - block.first_column] += grad_net[slot - first, gate, j]
+
+
+@kernel
+def add_weight_gradient(layer: Layer, first: int, stop: int) -> None:
+    for index in range(len(layer.blocks)):
+        add_outer_products(layer.blocks[index].weights.gradient, layer, layer.blocks[index], first, stop)

@@ -1,38 +1,27 @@
 """Backpropagation through a window of ticks (Williams and Peng, 1990), with or without a trace of the rest.
 
-The backward pass ends with `reach`, the loss's derivative by the state at the window's start. Truncated BPTT
-drops it. TracedBPTT credits all earlier ticks with it, through an eligibility trace:
-
-    gradient += reach * trace
-    trace     = prod(decay[1..k]) * trace + sum over t of outer(prod(decay[t+1..k]) * slope[t], seen[t])
-
-The weights stand still within a window, so the trace moves on by one matrix product a window.
+The backward pass ends with the loss's gradient by the state at the window's start. Truncated BPTT drops it.
+TracedBPTT multiplies it by eligibility traces, and so credits all earlier ticks. The weights stand still within a
+window, so the traces move on by one matrix product a window.
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from streamkernl.jit import (
-    Matrix,
-    Panels,
-    Record,
-    Scratch,
-    Size,
-    Weights,
-    kernel,
-    lanes,
-    stored,
-    subroutine,
-    wipe,
-    zeros,
-)
+from streamkernl.jit import Matrix, Record, Size, kernel, lanes, stored, subroutine, wipe, zeros
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network, top_layer
-from streamkernl.network.readout import feed_back, readout_gradient
-from streamkernl.optimizers.parameter import span
-from streamkernl.optimizers.settings import Optimizer
-from streamkernl.optimizers.state import update
-from streamkernl.rules.backward import add_self_loops, backpropagate, expose, fade, fill_rows, gather, pass_down
+from streamkernl.network.readout import add_readout_gradient, feed_back
+from streamkernl.optimizers.optimizer import Optimizer, update
+from streamkernl.rules.backward import (
+    add_self_connections,
+    add_weight_gradient,
+    backpropagate,
+    backpropagate_locally,
+    fill,
+    through_output,
+    to_layer_below,
+)
+from streamkernl.rules.eligibility import Eligibility, clear_eligibility, extend
 from streamkernl.rules.rule import Rule, RuleState, clear_traces
 from streamkernl.settings import check_choice, check_whole
 
@@ -49,7 +38,7 @@ class _Windowed(Rule):
     def depth(self) -> int:
         return self.window
 
-    def ticks_an_update(self) -> int:
+    def ticks_per_update(self) -> int:
         return self.window
 
 
@@ -67,11 +56,11 @@ class TBPTT(_Windowed):
         super().__post_init__()
         check_choice("sliding", self.sliding, (False, True))
 
-    def ticks_an_update(self) -> int:
+    def ticks_per_update(self) -> int:
         return 1 if self.sliding else self.window
 
-    def effort(self, weights: int) -> float:
-        return self.window / self.ticks_an_update()
+    def passes(self, weights: int) -> float:
+        return self.window / self.ticks_per_update()
 
     def start(self, network: Network, optimizer: Optimizer) -> RuleState:
         return Window(network, self.window, traced=False, sliding=self.sliding)
@@ -88,14 +77,12 @@ class TracedBPTT(_Windowed):
 class Past(Record):
     """One layer's summary of the ticks before the window."""
 
-    trace: Weights = stored("trace")  # [gate, unit, column]; it has no columns under truncated BPTT
-    exposure: Matrix = stored("exposure")  # [variable, unit], at the last of those ticks
-    reach: Scratch[Matrix]  # [variable, unit]
+    traces: Eligibility = stored("traces")  # empty under truncated BPTT
+    output_jacobian: Matrix = stored("exposure")  # [variable, unit], at the last of those ticks
 
     def __init__(self, layer: Layer, traced: bool) -> None:
-        real, (gates, units, columns) = layer.real, layer.weights.value.shape
-        exposure, reach = (zeros(real, *layer.blame.shape[1:]) for _ in range(2))
-        super().__init__(real, trace=Panels.zeros(real, gates, units, columns * traced), exposure=exposure, reach=reach)
+        output_jacobian = zeros(layer.real, layer.variables, layer.units)
+        super().__init__(layer.real, traces=Eligibility(layer, traced), output_jacobian=output_jacobian)
 
 
 class Window(RuleState):
@@ -117,7 +104,8 @@ class Window(RuleState):
     def clear_traces(self) -> None:
         self.labels = 0
         for index in range(len(self.pasts)):
-            wipe(self.pasts[index].trace, self.pasts[index].exposure)
+            clear_eligibility(self.pasts[index].traces)
+            wipe(self.pasts[index].output_jacobian)
 
     def is_sound(self) -> bool:
         return 0 <= self.labels <= self.filled <= self.window - (not self.sliding)
@@ -132,10 +120,10 @@ class Window(RuleState):
         if self.labels:
             close_window(self, network)
 
-    def watch(self, network: Network, slot: int, episodes: int, key: int) -> None:
+    def observe_batch(self, network: Network, slot: int, episodes: int, key: int) -> None:
         pass
 
-    def sweep(self, network: Network, ticks: int, episodes: int) -> None:
+    def add_batch_gradient(self, network: Network, ticks: int, episodes: int) -> None:
         exact = min(ticks, self.window)
         first, last, stop = (ticks - exact) * episodes, (ticks - 1) * episodes, ticks * episodes
         traced = self.traced != 0 and first > 0
@@ -144,15 +132,16 @@ class Window(RuleState):
             layer = network.layers[index]
             backpropagate(layer, last, exact, episodes, stop, traced)
             if index:
-                pass_down(layer, network.layers[index - 1], first, stop)
+                to_layer_below(layer, network.layers[index - 1], first, stop)
             if traced:
                 for e in range(episodes):
                     for j in lanes(layer.units):
-                        expose(layer, e, j, layer.tape.exposure[first - episodes + e])
-                add_self_loops(layer, 0, first)
-                fade(layer, ticks - exact, episodes)
-            gather(layer.weights.gradient, layer, 0 if traced else first, stop)
-        fill_rows(top_layer(network).delta[last:stop], 0.0)  # with more episodes, these slots are an earlier tick's
+                        through_output(layer.grad_state[e], j, layer.tape.output_jacobian[first - episodes + e])
+                add_self_connections(layer, 0, first)
+                backpropagate_locally(layer, layer.grad_state, ticks - exact, episodes)
+            add_weight_gradient(layer, 0 if traced else first, stop)
+        # With more episodes next time, these slots will be an earlier tick's, which has no loss.
+        fill(top_layer(network).grad_output[last:stop], 0.0)
 
 
 @subroutine
@@ -160,43 +149,33 @@ def close_window(window: Window, network: Network) -> None:
     readout, top, filled, learning = network.readout, top_layer(network), window.filled, window.labels > 0
     first, count = (network.latest, 1) if window.sliding else (0, filled)  # the ticks whose losses count
     if learning:
-        readout_gradient(readout, top, first, first, count)
+        add_readout_gradient(readout, top, first, first, count)
         feed_back(readout, readout.weights, top, first, first, count)
     for index in range(len(network.layers) - 1, -1, -1):
         layer = network.layers[index]
         if learning:
             backpropagate(layer, network.latest, filled, 1, network.depth, window.traced != 0)
-            gather(layer.weights.gradient, layer, 0, filled)
+            add_weight_gradient(layer, 0, filled)
             if index:
-                pass_down(layer, network.layers[index - 1], 0, filled)
+                to_layer_below(layer, network.layers[index - 1], 0, filled)
         if window.traced:
-            extend_trace(window.pasts[index], layer, filled, learning)
+            _credit_the_past(window.pasts[index], layer, filled, learning)
     if learning:
-        update(network.descent, 1 if window.sliding else window.window)
+        update(network.optimizer, 1 if window.sliding else window.window)
     window.labels = 0
     if window.sliding:
-        fill_rows(top.delta[first : first + 1], 0.0)
+        fill(top.grad_output[first : first + 1], 0.0)
     else:
         window.filled = 0
 
 
 @kernel
-def extend_trace(past: Past, layer: Layer, ticks: int, learning: Any) -> None:
-    """Add the earlier ticks' share to the gradient, and then take the window into the trace."""
+def _credit_the_past(past: Past, layer: Layer, ticks: int, learning: bool) -> None:
+    """Add the earlier ticks' share to the gradient, and then take the window into the traces."""
+    grad_initial = layer.grad_state[0]
     for j in lanes(layer.units):
-        expose(layer, 0, j, past.exposure)
-        for variable in range(len(past.reach)):
-            past.reach[variable, j] = layer.blame[0, variable, j]
-            past.exposure[variable, j] = layer.tape.exposure[ticks - 1, variable, j]
-    add_self_loops(layer, 0, ticks)
-    fill_rows(layer.blame[:1], 1.0)
-    fade(layer, ticks, 1)
-    for gate in range(len(layer.drives)):
-        first, stop = span(layer.weights, gate)
-        for j in lanes(layer.units):
-            reach, decay = past.reach[layer.drives[gate], j], layer.blame[0, layer.drives[gate], j]
-            for k in range(first, stop):
-                if learning:
-                    layer.weights.gradient[gate, j, k] += reach * past.trace[gate, j, k]
-                past.trace[gate, j, k] *= decay
-    gather(past.trace, layer, 0, ticks)
+        through_output(grad_initial, j, past.output_jacobian)
+        for v in range(layer.variables):
+            past.output_jacobian[v, j] = layer.tape.output_jacobian[ticks - 1, v, j]
+    add_self_connections(layer, 0, ticks)
+    extend(layer, past.traces, ticks, grad_initial, learning)

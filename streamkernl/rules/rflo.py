@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamkernl.cells.cell import xavier
-from streamkernl.jit import Setting, lanes, stored
+from streamkernl.jit import Setting, lanes, stored, wipe
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network
 from streamkernl.network.readout import Readout, feed_back
+from streamkernl.optimizers.optimizer import Optimizer
 from streamkernl.optimizers.parameter import Parameter
-from streamkernl.optimizers.settings import Optimizer
 from streamkernl.rules.rule import Rule, RuleState
-from streamkernl.rules.traces import TraceRule, Traces, blame_by_delta
+from streamkernl.rules.traces import TraceRule, Traces, path_to_output
 from streamkernl.settings import check_number
 
 
@@ -29,24 +29,30 @@ class RFLO(Rule):
         check_number("time_scale", self.time_scale, 1)
 
     def start(self, network: Network, optimizer: Optimizer) -> RuleState:
-        real, outputs, decay = network.real, len(network.readout.sums), 1 - 1 / self.time_scale
+        real, outputs, decay = network.real, network.readout.grad_outputs.shape[2], 1 - 1 / self.time_scale
         feedbacks = [Parameter(real, (1, layer.units, outputs)) for layer in network.layers]
-        return Traces(network, [RandomFeedback(real, decay=decay, feedback=feedback) for feedback in feedbacks])
+        return Traces(network, [RFLOLayer(real, decay=decay, feedback=feedback) for feedback in feedbacks])
 
 
-class RandomFeedback(TraceRule):
+class RFLOLayer(TraceRule):
     decay: Setting
     feedback: Parameter = stored("feedback")  # [1, unit, output]; it never learns
 
     def initialise(self, rng: np.random.Generator) -> None:
         self.feedback.value[...] = xavier(rng, *self.feedback.value.shape)
 
-    def observe(self, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
+    def set_decay(self, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
         for e in range(episodes):
-            for variable in range(layer.blame.shape[1]):
+            for v in range(layer.variables):
                 for j in lanes(layer.units):
-                    layer.tape.carry[slot + e, variable, j] = self.decay
+                    layer.tape.state_jacobian[slot + e, v, j] = self.decay
+        if layer.is_coupled:
+            wipe(layer.tape.cross_jacobian[slot : slot + episodes])
 
-    def route(self, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
+    def set_learning_signal(self, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
         feed_back(readout, self.feedback, layer, 0, slot, episodes)
-        blame_by_delta(layer, slot, episodes)
+        for e in range(episodes):
+            for v in range(layer.variables):
+                for j in lanes(layer.units):
+                    signal = layer.grad_output[slot + e, 0, j]
+                    layer.grad_state[e, v, j] = signal * path_to_output(layer, slot + e, v, j)

@@ -1,22 +1,23 @@
 """The family of KeRNL, e-prop and RFLO: an eligibility trace for each weight, and an update on every tick.
 
-    trace[j, k]    = decay[j] * trace[j, k] + slope[j] * seen[k]
-    gradient[j, k] = blame[j] * trace[j, k]
+    trace[j, k]    = decay[j] * trace[j, k] + gate_jacobian[j] * inputs[k]
+    gradient[j, k] = learning_signal[j] * trace[j, k]
 
-A member is a `Router`, which chooses the decay and the blame. In a stack, the derivative goes down through the
-present tick's input weights only.
+A member is a `TraceRule`, which chooses the decay and the learning signal. In a stack, the gradient goes down
+through the present tick's input weights only.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from streamkernl.jit import (
+    Lane,
     Matrix,
-    Panels,
+    Pack,
+    Real,
     Record,
-    Weights,
+    Scratch,
     add_in_turns,
     hook,
     kernel,
@@ -27,251 +28,299 @@ from streamkernl.jit import (
     wipe,
     zeros,
 )
+from streamkernl.jit.dispatch import by_flag
 from streamkernl.network.layer import Layer
 from streamkernl.network.network import Network, top_layer
-from streamkernl.network.readout import Readout, feed_back, readout_energy, step_readout
-from streamkernl.optimizers.parameter import Parameter, span
-from streamkernl.optimizers.state import (
+from streamkernl.network.readout import Readout, add_readout_gradient, feed_back, readout_scaled_squares, step_readout
+from streamkernl.optimizers.optimizer import (
     OptimizerState,
     begin_update,
-    descend,
-    energy_of,
     norm_from,
+    scaled_square,
+    step_weights,
     update,
 )
-from streamkernl.rules.backward import credit_gates, expose, fade, fill_rows, gather, pass_down
+from streamkernl.optimizers.parameter import Parameter
+from streamkernl.rules.backward import (
+    add_weight_gradient,
+    backpropagate_locally,
+    fill,
+    through_output,
+    to_layer_below,
+    to_net,
+)
+from streamkernl.rules.eligibility import Eligibility, add_coupled_gradient, clear_eligibility, extend
 from streamkernl.rules.rule import RuleState, clear
 
 
 class TraceRule(RuleState):
-    """One layer's part of a trace rule. As it stands, it blames each unit by its own exact delta."""
+    """One layer's part of a trace rule. As it stands, it keeps the cell's own decay and the exact learning signal."""
 
-    def before_batch_update(self: Any, layer: Layer) -> None:
+    def set_decay(self, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
         pass
 
-    def after_batch_update(self: Any, layer: Layer, descent: OptimizerState, episodes: int, ticks: int) -> None:
+    def set_learning_signal(self, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
+        fill(layer.grad_state[:episodes], 0.0)
+        for e in range(episodes):
+            for j in lanes(layer.units):
+                layer.grad_state[e, 0, j] = layer.grad_output[slot + e, 0, j]
+                through_output(layer.grad_state[e], j, layer.tape.output_jacobian[slot + e])
+
+    def before_batch_update(self, layer: Layer) -> None:
         pass
 
-    def route(self: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
-        blame_by_delta(layer, slot, episodes)
+    def after_batch_update(self, layer: Layer, optimizer: OptimizerState, episodes: int, ticks: int) -> None:
+        pass
 
-    def has_diverged(self: Any) -> Any:
+    def has_diverged(self) -> bool:
         return False
 
-    def probe(self: Any, k: int) -> Any:
+    def second_vector(self, k: int) -> Real:
         return 0.0
 
-    def keep_response(self: Any, gate: int, j: Any, response: Any) -> None:
+    def keep_second_product(self, gate: int, j: Lane, product: Pack) -> None:
         pass
 
 
 @hook
-def observe(rule: Any, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
-    """Take in a tick, and write its decay into `tape.carry`."""
+def set_decay(rule: TraceRule, layer: Layer, slot: int, episodes: int, key: int, online: bool) -> None:
+    """Take in a tick, and leave its traces' decay in the tape's `state_jacobian` and `cross_jacobian`."""
 
 
 @hook
-def route(rule: Any, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool) -> None:
-    """Fill `layer.blame`, given `layer.delta`."""
+def set_learning_signal(
+    rule: TraceRule, layer: Layer, readout: Readout, slot: int, episodes: int, online: bool
+) -> None:
+    """Fill `layer.grad_state`, given `layer.grad_output`."""
 
 
 @hook
-def before_batch_update(rule: Any, layer: Layer) -> None:
+def before_batch_update(rule: TraceRule, layer: Layer) -> None:
     """The layer's gradient from a batch is in place, and its weights have not moved yet."""
 
 
 @hook
-def after_batch_update(rule: Any, layer: Layer, descent: OptimizerState, episodes: int, ticks: int) -> None:
-    """They have moved, unless the network's `descent` has diverged."""
+def after_batch_update(rule: TraceRule, layer: Layer, optimizer: OptimizerState, episodes: int, ticks: int) -> None:
+    """They have moved, unless the network's `optimizer` has diverged."""
 
 
 @hook
-def has_diverged(rule: Any) -> Any:
+def has_diverged(rule: TraceRule) -> bool:  # type: ignore[empty-body]
     """Whether it has had to refuse an update of its own."""
 
 
 @hook
-def probe(rule: Any, k: int) -> Any:
-    """Item k of a vector to multiply by the new recurrent weights, while the update has them at hand."""
+def second_vector(rule: TraceRule, k: int) -> Real:
+    """Item k of a vector to multiply by the new recurrent weights, beside h, while the update has them at hand."""
 
 
 @hook
-def keep_response(rule: Any, gate: int, j: Any, response: Any) -> None:
+def keep_second_product(rule: TraceRule, gate: int, j: Lane, product: Pack) -> None:
     """Receive that product."""
 
 
 @kernel
-def blame_by_delta(layer: Layer, slot: int, episodes: int) -> None:
-    fill_rows(layer.blame[:episodes], 0.0)
-    for e in range(episodes):
-        for j in lanes(layer.units):
-            layer.blame[e, 0, j] = layer.delta[slot + e, 0, j]
-            expose(layer, e, j, layer.tape.exposure[slot + e])
+def path_to_output(layer: Layer, slot: int, v: int, j: Lane) -> Pack:
+    """For a rule that ignores the paths between variables: dh/dv, or 1 if v reaches h only at later ticks."""
+    return layer.tape.output_jacobian[slot, v, j] + layer.is_hidden[v]
 
 
-class Eligibility(Record):
+class TracedLayer(Record):
     rule: TraceRule = stored("router")
-    trace: Weights = stored("trace")  # [gate, unit, column]
-    bound: Matrix = stored("bound")  # [gate, unit]: at least the norm of that row of the trace
+    traces: Eligibility = stored("traces")
+    norm_bound: Matrix = stored("bound")  # [gate, unit]: at least the norm of that row of the traces
 
 
 class Traces(RuleState):
-    layers: list[Eligibility] = stored("layers")
+    """The state of a trace rule, given a `TraceRule` for each layer."""
 
-    def __init__(self, network: Network, trace_rules: list[Any]) -> None:
-        real, layers = network.real, []
-        for layer, rule in zip(network.layers, trace_rules, strict=True):
-            shape = layer.weights.value.shape
-            layers.append(Eligibility(real, rule=rule, trace=Panels.zeros(real, *shape), bound=zeros(real, *shape[:2])))
+    layers: list[TracedLayer] = stored("layers")
+    backwards: Scratch[int]  # each pass over the weights starts where the last ended, on what the cache still holds
+
+    def __init__(self, network: Network, rules: list[TraceRule]) -> None:
+        real = network.real
+        layers = [
+            TracedLayer(real, rule=rule, traces=Eligibility(layer), norm_bound=zeros(real, layer.gates, layer.units))
+            for layer, rule in zip(network.layers, rules, strict=True)
+        ]
         super().__init__(real, layers=layers)
 
     def initialise(self, rng: np.random.Generator) -> None:
-        for eligibility in self.layers:
-            eligibility.rule.initialise(rng)
+        for traced in self.layers:
+            traced.rule.initialise(rng)
+
+    def optimizers(self) -> list[OptimizerState]:
+        return [optimizer for traced in self.layers for optimizer in traced.rule.optimizers()]
+
+    def batch_sums(self) -> list[Parameter]:
+        return [sums for traced in self.layers for sums in traced.rule.batch_sums()]
 
     def clear(self) -> None:
         for index in range(len(self.layers)):
-            wipe(self.layers[index].trace, self.layers[index].bound)
+            clear_eligibility(self.layers[index].traces)
+            wipe(self.layers[index].norm_bound)
             clear(self.layers[index].rule)
 
-    def descents(self) -> list[OptimizerState]:
-        return [descent for eligibility in self.layers for descent in eligibility.rule.descents()]
+    def learn(self, network: Network, labelled: bool, key: int) -> None:
+        _set_decays(self, network, 0, 1, key, True)
+        _set_learning_signals(self, network)
+        _update(top_layer(network), self, network, labelled)
 
-    def tallies(self) -> list[Parameter]:
-        return [tally for eligibility in self.layers for tally in eligibility.rule.tallies()]
+    def observe_batch(self, network: Network, slot: int, episodes: int, key: int) -> None:
+        _set_decays(self, network, slot, episodes, key, False)
+
+    def add_batch_gradient(self, network: Network, ticks: int, episodes: int) -> None:
+        last = (ticks - 1) * episodes
+        feed_back(network.readout, network.readout.weights, top_layer(network), 0, last, episodes)
+        for index in range(len(self.layers) - 1, -1, -1):
+            layer = network.layers[index]
+            set_learning_signal(self.layers[index].rule, layer, network.readout, last, episodes, False)
+            backpropagate_locally(layer, layer.grad_state, ticks, episodes)
+            add_weight_gradient(layer, 0, last + episodes)
+            if index:
+                to_layer_below(layer, network.layers[index - 1], last, last + episodes)
 
     def update_from_batch(self, network: Network, labelled: int, episodes: int, ticks: int) -> None:
         for index in range(len(self.layers)):
             before_batch_update(self.layers[index].rule, network.layers[index])
         if labelled:
-            update(network.descent, labelled)
+            update(network.optimizer, labelled)
         for index in range(len(self.layers)):
-            after_batch_update(self.layers[index].rule, network.layers[index], network.descent, episodes, ticks)
-
-    def learn(self, network: Network, labelled: bool, key: int) -> None:
-        descent, readout = network.descent, network.readout
-        take_in(self, network, 0, 1, key, True)
-        assign_blame(self, network)
-        energy, scale = 0.0, 0.0
-        for index in range(len(self.layers)):
-            eligibility, layer = self.layers[index], network.layers[index]
-            bound = bound_gradient(eligibility, layer)
-            energy += measure_gradient(eligibility, layer) if labelled and descent.clip < math.inf else bound
-        if labelled:
-            h = top_layer(network).tape.state[0, 0]
-            scale = begin_update(descent, norm_from(energy + readout_energy(readout, h)))
-            if not descent.diverged:
-                step_readout(readout, h, descent, scale)
-        for index in range(len(self.layers)):
-            learning = labelled and not descent.diverged
-            pass_over_weights(self.layers[index], network.layers[index], descent, learning, scale, key & 1)
-
-    def watch(self, network: Network, slot: int, episodes: int, key: int) -> None:
-        take_in(self, network, slot, episodes, key, False)
-
-    def sweep(self, network: Network, ticks: int, episodes: int) -> None:
-        last = (ticks - 1) * episodes
-        feed_back(network.readout, network.readout.weights, top_layer(network), 0, last, episodes)
-        for index in range(len(self.layers) - 1, -1, -1):
-            layer = network.layers[index]
-            route(self.layers[index].rule, layer, network.readout, last, episodes, False)
-            fade(layer, ticks, episodes)
-            gather(layer.weights.gradient, layer, 0, last + episodes)
-            if index:
-                pass_down(layer, network.layers[index - 1], last, last + episodes)
+            after_batch_update(self.layers[index].rule, network.layers[index], network.optimizer, episodes, ticks)
 
 
 @kernel
-def take_in(traces: Traces, network: Network, slot: int, episodes: int, key: int, online: bool) -> None:
-    for index in range(len(traces.layers)):
-        observe(traces.layers[index].rule, network.layers[index], slot, episodes, next_key(key, index), online)
+def _set_decays(state: Traces, network: Network, slot: int, episodes: int, key: int, online: bool) -> None:
+    for index in range(len(state.layers)):
+        set_decay(state.layers[index].rule, network.layers[index], slot, episodes, next_key(key, index), online)
 
 
 @kernel
-def assign_blame(traces: Traces, network: Network) -> None:
+def _set_learning_signals(state: Traces, network: Network) -> None:
     feed_back(network.readout, network.readout.weights, top_layer(network), 0, 0, 1)
-    for index in range(len(traces.layers) - 1, -1, -1):
+    for index in range(len(state.layers) - 1, -1, -1):
         layer = network.layers[index]
-        route(traces.layers[index].rule, layer, network.readout, 0, 1, True)
-        if has_diverged(traces.layers[index].rule):
-            network.descent.diverged = 1
+        set_learning_signal(state.layers[index].rule, layer, network.readout, 0, 1, True)
+        if has_diverged(state.layers[index].rule):
+            network.optimizer.diverged = 1
         if index:
             for j in lanes(layer.units):
-                credit_gates(layer, 0, j, 0)
-            pass_down(layer, network.layers[index - 1], 0, 1)
+                to_net(layer, layer.grad_state[0], j, 0)
+            to_layer_below(layer, network.layers[index - 1], 0, 1)
+
+
+def _update_coupled(top: Layer, state: Traces, network: Network, labelled: bool) -> None:
+    """With several traces for each weight, the gradient is stored, and the optimizer makes a pass of its own."""
+    learning = labelled and not network.optimizer.diverged
+    for index in range(len(state.layers)):
+        layer, traces = network.layers[index], state.layers[index].traces
+        extend(layer, traces, 1, layer.grad_state[0], False)
+        if learning:
+            add_coupled_gradient(layer, traces, layer.grad_state[0])
+    if learning:
+        add_readout_gradient(network.readout, top, 0, 0, 1)
+        update(network.optimizer, 1)
+
+
+def _update_fused(top: Layer, state: Traces, network: Network, labelled: bool) -> None:
+    """With one trace for each weight, the gradient is never stored, so its norm must be found beforehand."""
+    optimizer, squares, scale = network.optimizer, 0.0, 0.0
+    for index in range(len(state.layers)):
+        traced, layer = state.layers[index], network.layers[index]
+        bound = _bound_gradient(traced, layer)
+        squares += _measure_gradient(traced, layer) if labelled and optimizer.clip < math.inf else bound
+    if labelled:
+        h = top.tape.state[0, 0]
+        scale = begin_update(optimizer, norm_from(squares + readout_scaled_squares(network.readout, h)))
+        if not optimizer.diverged:
+            step_readout(network.readout, h, optimizer, scale)
+    state.backwards ^= 1
+    for index in range(len(state.layers)):
+        layer, learning = network.layers[index], labelled and not optimizer.diverged
+        for block in range(len(layer.blocks)):
+            _pass_over_block(state.layers[index], layer, block, optimizer, learning, scale, state.backwards)
+        layer.has_next_net = 1
+
+
+_update = by_flag("is_coupled", _update_coupled, _update_fused)
 
 
 @kernel
-def bound_gradient(eligibility: Eligibility, layer: Layer) -> Any:
-    """An upper bound on the gradient's energy, from the triangle inequality and with no pass over the trace."""
-    seen_energy, energy = 0.0, 0.0
-    for k in lanes(layer.seen.shape[1]):
-        seen_energy += energy_of(layer.seen[0, k])
-    seen_norm = norm_from(total(seen_energy))
-    for gate in range(len(layer.drives)):
-        variable = layer.drives[gate]
+def _bound_gradient(traced: TracedLayer, layer: Layer) -> Real:
+    """At least the gradient's scaled squares, by the triangle inequality, and with no pass over the traces."""
+    of_inputs, squares, tape = 0.0, 0.0, layer.tape
+    for k in lanes(layer.inputs.shape[1]):
+        of_inputs += scaled_square(layer.inputs[0, k])
+    input_norm = norm_from(total(of_inputs))
+    for gate in range(layer.gates):
+        v = layer.driven[gate]
         for j in lanes(layer.units):
-            decay, slope = layer.tape.carry[0, variable, j], layer.tape.slope[0, gate, j]
-            eligibility.bound[gate, j] = abs(decay) * eligibility.bound[gate, j] + abs(slope) * seen_norm
-            energy += energy_of(layer.blame[0, variable, j] * eligibility.bound[gate, j])
-    return total(energy)
+            decayed = abs(tape.state_jacobian[0, v, j]) * traced.norm_bound[gate, j]
+            traced.norm_bound[gate, j] = decayed + abs(tape.gate_jacobian[0, gate, j]) * input_norm
+            squares += scaled_square(layer.grad_state[0, v, j] * traced.norm_bound[gate, j])
+    return total(squares)
 
 
 @kernel
-def measure_gradient(eligibility: Eligibility, layer: Layer) -> Any:
-    """The gradient's exact energy. It costs a pass, so only clipping asks for it."""
-    energy = 0.0
-    for gate in range(len(layer.drives)):
-        variable, (first, stop) = layer.drives[gate], span(layer.weights, gate)
-        for j in lanes(layer.units):
-            decay, slope = layer.tape.carry[0, variable, j], layer.tape.slope[0, gate, j]
-            for k in range(first, stop):
-                trace = decay * eligibility.trace[gate, j, k] + slope * layer.seen[0, k]
-                energy += energy_of(layer.blame[0, variable, j] * trace)
-    return total(energy)
+def _measure_gradient(traced: TracedLayer, layer: Layer) -> Real:
+    """The gradient's exact scaled squares. That costs a pass, so only clipping asks for it."""
+    squares = 0.0
+    for index in range(len(layer.blocks)):
+        block, traces = layer.blocks[index], traced.traces.blocks[index].value
+        for gate in range(len(traces)):
+            for j in lanes(layer.units):
+                decay, slope, signal = _row_factors(layer, block.first_gate + gate, j)
+                for k in range(block.weights.active_columns):
+                    trace = decay * traces[gate, j, k] + slope * layer.inputs[0, block.first_column + k]
+                    squares += scaled_square(signal * trace)
+    return total(squares)
 
 
 @kernel
-def pass_over_weights(
-    eligibility: Eligibility, layer: Layer, descent: OptimizerState, learning: Any, scale: Any, backwards: Any
+def _row_factors(layer: Layer, gate: int, j: Lane) -> tuple[Pack, Pack, Pack]:
+    """The decay, the gate Jacobian and the learning signal of some rows of weights."""
+    v = layer.driven[gate]
+    return layer.tape.state_jacobian[0, v, j], layer.tape.gate_jacobian[0, gate, j], layer.grad_state[0, v, j]
+
+
+@kernel
+def _pass_over_block(
+    traced: TracedLayer,
+    layer: Layer,
+    index: int,
+    optimizer: OptimizerState,
+    learning: bool,
+    scale: Real,
+    backwards: int,
 ) -> None:
-    """One pass moves the trace on, steps the weights, and starts the next tick's product with them."""
-    gates, units, rule = len(layer.drives), layer.units, eligibility.rule
-    h = layer.tape.state[0, 0]
+    """One pass moves the traces on, steps the weights, and starts the next tick's product with them."""
+    block, traces, h = layer.blocks[index], traced.traces.blocks[index].value, layer.tape.state[0, 0]
+    gates, bias = len(traces), block.weights.bias_column
+    arrays = block.weights, traces, layer.inputs[0, block.first_column :]
     for turn in range(gates):
         gate = gates - 1 - turn if backwards else turn
-        variable, (first, stop) = layer.drives[gate], span(layer.weights, gate)
-        for j in lanes(units, backwards):
-            row = layer.tape.carry[0, variable, j], layer.tape.slope[0, gate, j], scale * layer.blame[0, variable, j]
-            ahead, response = (0.0, 0.0), (0.0, 0.0)
-            for k in range(first, units):
-                weight = move(eligibility, layer, descent, learning, gate, j, k, row, False)
-                ahead = add_in_turns(ahead, weight * h[k])
-                response = add_in_turns(response, weight * probe(rule, k))
-            bias = move(eligibility, layer, descent, learning, gate, j, units, row, True)
-            for k in range(units + 1, stop):
-                move(eligibility, layer, descent, learning, gate, j, k, row, False)
-            layer.ahead[0, gate, j] = ahead[0] + ahead[1] + bias
-            keep_response(rule, gate, j, response[0] + response[1])
-    layer.primed = 1
+        for j in lanes(layer.units, backwards):
+            decay, slope, signal = _row_factors(layer, block.first_gate + gate, j)
+            factors, with_h, with_second = (decay, slope, scale * signal), (0.0, 0.0), (0.0, 0.0)
+            for k in range(bias):
+                weight = _move(optimizer, arrays, factors, learning, gate, j, k, False)
+                with_h = add_in_turns(with_h, weight * h[k])
+                with_second = add_in_turns(with_second, weight * second_vector(traced.rule, k))
+            new_bias = _move(optimizer, arrays, factors, learning, gate, j, bias, True)
+            for k in range(bias + 1, block.weights.active_columns):
+                _move(optimizer, arrays, factors, learning, gate, j, k, False)
+            layer.next_net[0, block.first_gate + gate, j] = with_h[0] + with_h[1] + new_bias
+            keep_second_product(traced.rule, block.first_gate + gate, j, with_second[0] + with_second[1])
 
 
 @kernel
-def move(
-    eligibility: Eligibility,
-    layer: Layer,
-    descent: OptimizerState,
-    learning: Any,
-    gate: int,
-    j: Any,
-    k: int,
-    row: Any,
-    bias: Any,
-) -> Any:
+def _move(
+    optimizer: OptimizerState, arrays: tuple, factors: tuple, learning: bool, gate: int, j: Lane, k: int, is_bias: bool
+) -> Pack:
     """Move one pack of traces on, and return its weights."""
-    decay, slope, blame = row
-    trace = decay * eligibility.trace[gate, j, k] + slope * layer.seen[0, k]
-    eligibility.trace[gate, j, k] = trace
+    (weights, traces, inputs), (decay, slope, signal) = arrays, factors
+    trace = decay * traces[gate, j, k] + slope * inputs[k]
+    traces[gate, j, k] = trace
     if learning:
-        return descend(descent, layer.weights, gate, j, k, blame * trace, bias)
-    return layer.weights.value[gate, j, k]
+        return step_weights(optimizer, weights, gate, j, k, signal * trace, is_bias)
+    return weights.value[gate, j, k]

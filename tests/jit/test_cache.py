@@ -11,13 +11,14 @@ from streamkernl import jit
 # A cell is the smallest entry point, and its code comes from several files.
 PROGRAM = """
 import sys, numba.core.event as event, streamkernl as sk
+from streamkernl.cells.jacobian import jacobians_of
 from streamkernl.jit import entry
-from streamkernl.network.tape import Tape, activation
+from streamkernl.network.tape import Tape
 with event.install_recorder("numba:compile") as compiles:
     for real in sys.argv[1:]:
-        tape = Tape(real, sk.RNN(3), 1, 1)
+        tape = Tape(real, sk.RNN(3), jacobians_of(sk.RNN(3)).diagonal_formula, False, 1, 1)
         tape.net[:] = 0.5
-        entry(activation(tape.cell_step), tape, *[int] * 4, variant=tape.cell_step).call(tape.address, 0, 0, 0, 1)
+        entry(tape.kernel, tape, *[int] * 4, variant=tape.function).call(tape.address, 0, 0, 0, 1)
         print(f"{tape.state[0, 0, 0]:.3f}", end=" ")
 print("compiled" if compiles.buffer else "loaded", end="")
 """
@@ -79,4 +80,4 @@ def test_another_size_or_rate_never_recompiles():
         )
         for n in (3, 50)
     )
-    assert small._serve is large._serve
+    assert small._run_ticks is large._run_ticks

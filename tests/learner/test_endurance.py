@@ -29,7 +29,15 @@ def test_it_learns_again_after_a_long_silence_that_leaves_no_denormals(rule):
     learner = sk.OnlineLearner(sk.LSTM(16), 2, 1, rule=rule)
     before = learner.run(X, Y).losses[-5000:].mean()
     learner.run(np.zeros((500_000, 2)), np.zeros(500_000))
-    moments = abs(flat({path: array for path, array in learner._state().items() if path.endswith(("mean", "trace"))}))
+    moments = abs(
+        flat(
+            {
+                path: array
+                for path, array in learner._state().items()
+                if path.endswith(("mean", "traces.blocks.0.value"))
+            }
+        )
+    )
     assert not ((moments > 0) & (moments < np.finfo("f4").tiny)).any()
     assert learner.run(X, Y).losses[-5000:].mean() < max(2 * before, 0.01)
     assert np.float32(1e-38) / np.float32(100) > 0  # the caller's floating-point mode is back
@@ -52,7 +60,7 @@ def test_memory_is_flat(rule):
 @pytest.mark.learning
 def test_counters_pass_two_to_the_32(rule, tmp_path):
     learner = sk.OnlineLearner(sk.LSTM(16), 2, 1, rule=rule, optimizer=sk.Adam(3e-3))
-    learner._learner_state.t = learner._learner_state.network.descent.updates = 2**32 - 5
+    learner._learner_state.t = learner._learner_state.network.optimizer.updates = 2**32 - 5
     assert learner.run(X, Y).losses[-1000:].mean() < 0.1
     learner.save(tmp_path / "learner")
     assert sk.load(tmp_path / "learner").step(X[0]).t == 2**32 - 5 + len(X)

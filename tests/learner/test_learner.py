@@ -77,6 +77,11 @@ def test_weights_may_be_pytorch_parameters():
     assert_array_equal(learner.weights["readout.weight"], linear.weight.detach())
 
 
+def test_a_column_that_is_not_numeric_is_named():
+    with pytest.raises(ValueError, match="holds 'north' in column 'site'"):
+        make().run(pd.DataFrame({"a": [1.0], "site": ["north"], "b": [2]}))
+
+
 def test_single_numbers_need_no_axis():
     series = np.linspace(0, 1, 20)
     ticks = list(make(1, 1).stream(zip(series, series, strict=True)))

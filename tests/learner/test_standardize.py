@@ -122,6 +122,16 @@ def test_a_level_that_keeps_switching_becomes_part_of_the_scale():
     assert error(make(inputs=1, outputs=1).run(series[:-1], series[1:]).predictions, series[1:], 14_000) < 0.015
 
 
+@pytest.mark.learning
+@pytest.mark.parametrize("stay", [50, 200, 1000, 3000])
+@pytest.mark.parametrize("noise", [0.0, 1.0])
+def test_a_level_that_carries_the_signal_is_not_centred_away(stay, noise):
+    rng, on = np.random.default_rng(0), np.arange(45_000) // stay % 2
+    learner = make(inputs=1, outputs=1, loss="binary_cross_entropy")
+    predictions = learner.run(20 + 80 * on + noise * rng.normal(size=len(on)), on).predictions[:, 0]
+    assert np.mean((predictions > 0.5)[-12_000:] == on[-12_000:]) > 0.98
+
+
 def test_indicators_are_left_as_they_are():
     X, Y = sk.tasks.AnBn().take(3000)
     results = (make(outputs=3, loss="cross_entropy", standardize=on).run(X, Y).losses for on in (True, False))

@@ -37,7 +37,8 @@ class LayerTick:
         self.by_net = jacobian(lambda net: cell_step(cell, net, before), self.net)
         self.by_own_past = jacobian(lambda state: cell_step(cell, self.net, state), before)
         # The index, in the flat state, of the variable that each row of weights drives.
-        self.driven = np.concatenate([cell.variables.index(gate.drives) * n + np.arange(n) for gate in cell.gates])
+        drives = (1, 1, 1, 0) if isinstance(cell, sk.LSTM) else (0,) * gates
+        self.driven = np.concatenate([variable * n + np.arange(n) for variable in drives])
         self.slope = self.by_net[self.driven, np.arange(gates * n)]
         self.exposure = np.ones(before.size)
         if isinstance(cell, sk.LSTM):

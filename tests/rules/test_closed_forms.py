@@ -36,8 +36,8 @@ def test_kernl_trace_omega_and_gamma(cell, inputs, ticks, seed, fastest):
     lags = np.arange(ticks)[::-1, None]
     weights = np.exp(-gamma * lags)
     trace = sum(np.outer(w[tick.driven] * tick.slope, tick.seen) for w, tick in zip(weights, past, strict=True))
-    assert_allclose(np.concatenate(np.array(part.trace)), trace, atol=1e-10)
-    assert (part.bound.ravel() >= np.linalg.norm(trace, axis=1) - 1e-10).all()
+    assert_allclose(np.concatenate(np.array(part.traces.blocks[0].value)), trace, atol=1e-10)
+    assert (part.norm_bound.ravel() >= np.linalg.norm(trace, axis=1) - 1e-10).all()
 
     keys = [next_key(next_key(next_key(seed, 0), t) & -2 | t & 1, 0) for t in range(ticks)]
     draws = np.array(
@@ -45,10 +45,10 @@ def test_kernl_trace_omega_and_gamma(cell, inputs, ticks, seed, fastest):
     )
     twin = part.rule.twin
     assert_allclose(twin.omega.ravel(), (weights * draws).sum(0), atol=1e-10)
-    assert_allclose(twin.lagged.ravel(), -(lags * weights * draws).sum(0), atol=1e-9)
+    assert_allclose(twin.omega_by_gamma.ravel(), -(lags * weights * draws).sum(0), atol=1e-9)
 
     up, down = (kernl_after(cell, inputs, ticks, seed, np.log(gamma + h))[0].rule.twin.omega for h in (1e-6, -1e-6))
-    assert_allclose(twin.lagged, (up - down) / 2e-6, atol=1e-5, rtol=1e-6)
+    assert_allclose(twin.omega_by_gamma, (up - down) / 2e-6, atol=1e-5, rtol=1e-6)
 
 
 @given(cells, st.integers(1, 5), st.integers(1, 6), st.integers(1, 5), st.integers(0, 999))
@@ -59,7 +59,9 @@ def test_the_window_form_of_the_trace(cell, inputs, window, windows, seed):
     past = [network.tick(x, y)[0][0] for x, y in zip(X, Y, strict=True)]
     decays = np.array([tick.own_decay(network.parameters[0])[tick.driven] for tick in past])
     trace = sum(np.outer(decays[t + 1 :].prod(0) * tick.slope, tick.seen) for t, tick in enumerate(past))
-    assert_allclose(np.concatenate(np.array(learner._learner_state.rule.pasts[0].trace)), trace, atol=1e-10)
+    assert_allclose(
+        np.concatenate(np.array(learner._learner_state.rule.pasts[0].traces.blocks[0].value)), trace, atol=1e-10
+    )
 
 
 @pytest.mark.parametrize("cell", [sk.RNN(3), sk.LSTM(3)], ids=["rnn", "lstm"])
@@ -82,7 +84,7 @@ def test_the_gradients_of_beta_and_gamma(cell, cost):
 
     fit = after_the_rows()[0]
     for name, parameter in (("beta_change", fit.beta), ("log_gamma_change", fit.log_gamma)):
-        gradient = np.array(parameter.mean)
+        gradient = np.array(parameter.first_moment)
         nudges = 1e-6 * np.eye(gradient.size).reshape(-1, *gradient.shape)
         differences = [(cost_of(**{name: nudge}) - cost_of(**{name: -nudge})) / 2e-6 for nudge in nudges]
         assert_allclose(gradient.ravel(), differences, atol=1e-7)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streamkernl as sk
-from streamkernl.learner.gradients import gradient
+from streamkernl import gradient
 from tests.catalog import CELLS, every_rule, flat, rows
 
 OwnCell = runpy.run_path(str(Path(__file__).parents[2] / "examples/own_cell.py"))["MinimalGated"]

@@ -7,7 +7,7 @@ import numpy as np
 from streamkernl.engine.buffers import Buffers
 from streamkernl.engine.config import Config
 from streamkernl.engine.state import LearnerState
-from streamkernl.engine.ticks import CONTINUE, LEARN, PREDICT, serve
+from streamkernl.engine.ticks import CONTINUE, LEARN, PREDICT, run_ticks
 from streamkernl.jit import (
     Matrix,
     Record,
@@ -31,7 +31,7 @@ LARGEST_INPUT = 10.0  # with bounded inputs and bounded errors, a tick cannot ov
 class Recurrent(Record):
     learner: LearnerState = stored("machine")
     row: Scratch[Buffers]
-    routine: Size  # the address of the learner's `serve`
+    routine: Size  # the address of the learner's `run_ticks`
     inputs: Vector = stored("inputs")  # shares its memory with `row`
     front: Matrix = stored("front")  # [variable, unit]: a state that runs ahead of the labels
     borrowed: Scratch[Matrix]  # [variable, unit]: a state that the caller keeps
@@ -50,7 +50,7 @@ class Recurrent(Record):
 
     def link(self) -> None:
         self.learner.link()
-        self.routine = entry(serve, self.learner, self.row, int, int, int, int).address
+        self.routine = entry(run_ticks, self.learner, self.row, int, int, int, int).address
 
 
 @kernel

@@ -27,7 +27,7 @@ from streamkernl.models.blocks.regression import Regression, estimate, fit, pass
 from streamkernl.models.blocks.scaler import Scaler, in_units
 from streamkernl.models.forecast.analogues import FARTHEST, VIEWS, Analogues, consult, extend, past_change
 from streamkernl.models.forecast.cusum import Cusum, watch
-from streamkernl.optimizers.settings import Plastic
+from streamkernl.optimizers import Plastic
 from streamkernl.rules import TracedBPTT
 
 PARTS = ("analogues", "linear", "network", "head")

@@ -43,7 +43,7 @@ from streamkernl.models.blocks.recurrent import Recurrent
 from streamkernl.models.blocks.regression import Regression, absorb, correct, estimate, fit
 from streamkernl.models.blocks.scaler import Scaler, adapt, in_units, read, scale_of
 from streamkernl.models.predictor.effects import Effects, learn_effects, total_effect
-from streamkernl.optimizers.settings import Plastic
+from streamkernl.optimizers import Plastic
 from streamkernl.rules import TracedBPTT
 
 # What `serve` can do. The last two leave their state in `network.borrowed`, and RESUME also starts from there.
@@ -104,7 +104,7 @@ class Core(Record):
         self.bends[:] = 2 * np.random.default_rng([seed, 1]).standard_normal(self.bends.shape)
         network = self.network.learner.network
         network.readout.bias.value[...] = UNSEEN * self.classifies
-        network.layers[0].weights.value[:, :, units + 1 :].memory[...] *= INPUT_GAIN
+        network.layers[0].blocks[0].weights.value[:, :, units + 1 :].memory[...] *= INPUT_GAIN
 
     def open_classes(self, count: int) -> None:
         for output in range(self.outputs, count):

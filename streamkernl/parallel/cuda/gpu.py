@@ -19,8 +19,14 @@ class Gpu:
 
     def __init__(self, states: Sequence[LearnerState]) -> None:
         for index, state in enumerate(states):
-            if any(layer.tape.kind < 0 for layer in state.network.layers):
-                raise ValueError("only the built-in cells run on a GPU")
+            if (
+                min(
+                    part.built_in
+                    for part in (state.network.readout.scorer, *(layer.tape for layer in state.network.layers))
+                )
+                < 0
+            ):
+                raise ValueError("only the built-in cells and losses run on a GPU")
             if state.structure is not states[0].structure:
                 raise ValueError(f"on a GPU, stream {index} and stream 0 must both have momentum, or both have none")
         self._states, self._layouts = states, [DeviceBuffer(state) for state in states]
@@ -73,7 +79,7 @@ class Gpu:
         bad = np.flatnonzero(ticks >= 0)
         return int(bad[0] * buffers.inputs.shape[1] + ticks[bad[0]]) if len(bad) else -1
 
-    def serve(self, buffers: Buffers, first: int, stop: int) -> int:
+    def run_ticks(self, buffers: Buffers, first: int, stop: int) -> int:
         """Run these ticks of every stream, and return how many streams have overflowed."""
         return int(np.count_nonzero(self._call(first, stop) < 0))
 

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numba import config, cuda, types
 
-from streamkernl.engine.buffers import Buffers, first_bad_row
+from streamkernl.engine.buffers import Buffers
 from streamkernl.engine.state import LearnerState
 from streamkernl.engine.ticks import LEARN, run_rows
+from streamkernl.engine.validator import first_bad_row
 from streamkernl.jit import kernel
 from streamkernl.jit.aliases import Compiled, NumbaType
 from streamkernl.jit.compiler import COMPILERS
