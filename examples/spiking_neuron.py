@@ -8,7 +8,7 @@ from streamkernl.jit import spike
 
 @dataclass(frozen=True)
 class AdaptiveLIF(sk.Cell):
-    leak: float = 0.8  # of the membrane voltage
+    leak: float = 0.5  # of the membrane voltage
     recovery: float = 0.95  # of the adaptation, which each spike raises
 
     variables = ("spike", "voltage", "adaptation")

@@ -166,6 +166,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "logical_or": lambda a, b: choose(a, 1.0, b != 0),
     "logical_not": lambda x: x == 0,
 }
+_FUNCTIONS |= {"bitwise_and": _FUNCTIONS["logical_and"], "bitwise_or": _FUNCTIONS["logical_or"]}  # NumPy's & and |
 
 
 def _call_numpy(name: str, given: tuple[Any, ...], keywords: dict[str, Any]) -> Value:

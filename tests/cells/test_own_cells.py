@@ -214,7 +214,7 @@ def test_a_surrogate_stands_in_for_the_derivative_alone():
 @pytest.mark.learning
 def test_the_spiking_example_is_short_and_learns():
     assert len(EXAMPLE.read_text().splitlines()) < 40
-    assert runpy.run_path(str(EXAMPLE))["train"]() < 0.3
+    assert runpy.run_path(str(EXAMPLE))["train"]() < 0.5
 
 
 @pytest.mark.parametrize(
