@@ -70,11 +70,16 @@ def apply_batch(state: LearnerState, buffers: Buffers) -> int:
 
 @subroutine
 def _count_rows(state: LearnerState, buffers: Buffers) -> bool:
-    standardizer, is_wild = state.standardizer, False
+    standardizer, is_wild, first = state.standardizer, False, state.network.layers[0]
+    scorer, spare = state.network.readout.scorer, state.network.depth
+    standardizer.wait = 0  # so that every row counts
     for e in range(len(buffers.inputs)):
-        is_wild |= count_row(standardizer, standardizer.targets, buffers.targets[e, 0])
-        for tick in range(buffers.inputs.shape[1]):
-            is_wild |= count_row(standardizer, standardizer.inputs, buffers.inputs[e, tick])
+        set_target(scorer, buffers.targets[e, 0], standardizer.targets)
+        is_wild |= count_row(standardizer, standardizer.targets, buffers.targets[e, 0], scorer.target)
+        for tick in range(buffers.inputs.shape[1] if standardizer.inputs.adapts else 0):
+            x = buffers.inputs[e, tick]
+            set_input(first, spare, x, standardizer.inputs)
+            is_wild |= count_row(standardizer, standardizer.inputs, x, first.inputs[spare, first.units + 1 :])
     return is_wild
 
 

@@ -69,21 +69,26 @@ def _complete_tick(state: LearnerState, slot: int, x: Vector, y: Vector, loss: R
     network, standardizer = state.network, state.standardizer
     if loss == math.inf:
         return DIVERGED
-    admit_symbol(network.layers[0], slot)
+    first = network.layers[0]
+    admit_symbol(first, slot)
     network.latest = slot
     learning, outcome = loss == loss, GO_ON
     if standardizer.adapts:
         standardizer.wait -= 1
         standardizer.calm += 1
         standardizer.pause = max(standardizer.pause - 1, 0)
-        has_wild_input = count_row(standardizer, standardizer.inputs, x)
+        has_wild_input = count_row(standardizer, standardizer.inputs, x, first.inputs[slot, first.units + 1 :])
         if has_wild_input:
             _ignore_input(state, slot)
         # Only a labelled tick rescales, so that `weights` stands still while there are no labels.
         if learning:
-            learning = not (count_row(standardizer, standardizer.targets, y) or has_wild_input or standardizer.pause)
+            learning = not (
+                count_row(standardizer, standardizer.targets, y, network.readout.scorer.target)
+                or has_wild_input
+                or standardizer.pause
+            )
             if standardizer.wait <= 0:
-                change = rescale(standardizer, network.layers[0], network.readout)
+                change = rescale(standardizer, first, network.readout)
                 if change == INPUTS_RESTARTED and (has_wild_input or network.optimizer.updates == 0):
                     _start_afresh(state)
                 learning &= change < RESTARTED

@@ -37,19 +37,22 @@ SMALLEST_SCALE, LARGEST_SCALE = 1e-30, 1e36
 
 
 @subroutine
-def review(scaler: Scaler) -> int:
-    """Close each column's block if it is due. Returns the most drastic thing that happened to any."""
+def review(scaler: Scaler, ticks: int) -> int:
+    """Close each column's block if it is due. Returns the most drastic thing that happened to any.
+
+    If `ticks` is more than BLOCK, the block is a sample of so many.
+    """
     moved, restarted = False, False
     for k in each(len(scaler.offset)):
         scaler.shift[k], scaler.factor[k] = 0.0, 1.0
-        outcome = _review_column(scaler, k)
+        outcome = _review_column(scaler, k, ticks)
         moved |= outcome != KEPT
         restarted |= outcome == RESTARTED and scaler.given_scale[k] == 0
     return RESTARTED if anywhere(restarted) else MOVED if anywhere(moved) else KEPT
 
 
 @kernel
-def _review_column(scaler: Scaler, k: int) -> int:
+def _review_column(scaler: Scaler, k: int, ticks: int) -> int:
     count, low, high, weight = scaler.count[k], scaler.low[k], scaler.high[k], scaler.weight[k]
     peak = max(high - scaler.offset[k], scaler.offset[k] - low) * scaler.gain[k]
     is_outlier, is_warm = peak > max(scaler.limit[k], OUTLIER), weight >= WARM_UP
@@ -59,6 +62,8 @@ def _review_column(scaler: Scaler, k: int) -> int:
     is_silent = low == high and low == constant
     scaler.count[k] = scaler.sum[k] = scaler.sum_of_squares[k] = 0.0
     scaler.low[k], scaler.high[k], scaler.constant[k] = math.inf, -math.inf, where(low == high, low, math.nan)
+    if count == BLOCK:
+        count = max(count, ticks)
     scaler.age[k] += count
     count = min(count, HEAVIEST_BLOCK)
     scaler.jumps[k] *= 1 - count / MEMORY
@@ -128,7 +133,7 @@ def _is_change_point(scaler: Scaler, k: int, misfit: Real, is_outlier: bool) -> 
     if is_outlier:
         scaler.had_outlier[k] = 1.0
     if misfit == 0:
-        patience = max(patience * (1 - BLOCK / MEMORY), PATIENCE)
+        patience = max(patience * (1 - 2 * BLOCK / MEMORY), PATIENCE)
     scaler.misfits[k], scaler.patience[k] = run + misfit, patience
     return abs(run + misfit) > 0.99 * patience
 

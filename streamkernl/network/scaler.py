@@ -26,6 +26,7 @@ from streamkernl.jit import (
     largest,
     read_pack,
     stored,
+    subroutine,
     where,
     zeros,
 )
@@ -102,9 +103,17 @@ def unstandardize(scaler: Scaler, j: Lane, value: Pack) -> Pack:
 
 
 @kernel
-def add_to_block(scaler: Scaler, row: Vector) -> Real:
-    """Count a raw row, in which NaN is missing. Returns how far it goes beyond the limit, or 0."""
+def excess_of(scaler: Scaler, standardized: Vector) -> Real:
+    """How far a padded row goes beyond the limits, or 0. NaN counts as missing."""
     excess = 0.0
+    for j in lanes(len(standardized)):
+        excess = max(excess, abs(standardized[j]) - scaler.limit[j])
+    return largest(excess) if anywhere(excess > 0) else 0.0
+
+
+@subroutine
+def add_to_block(scaler: Scaler, row: Vector) -> None:
+    """Count a raw row, in which NaN is missing."""
     for j in lanes(len(row)):
         raw = read_pack(row, j)
         value = where(raw == raw, standardize(scaler, j, raw), 0.0)
@@ -112,5 +121,3 @@ def add_to_block(scaler: Scaler, row: Vector) -> Real:
         scaler.sum[j] += value
         scaler.sum_of_squares[j] += value * value
         scaler.low[j], scaler.high[j] = min(scaler.low[j], raw), max(scaler.high[j], raw)
-        excess = max(excess, abs(value) - scaler.limit[j])
-    return largest(excess) if anywhere(excess > 0) else 0.0

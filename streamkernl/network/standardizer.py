@@ -2,15 +2,17 @@
 
 from numpy.typing import DTypeLike
 
-from streamkernl.jit import Record, Size, Vector, anywhere, call, entry, kernel, lanes, stored, where
+from streamkernl.jit import Record, Size, Vector, anywhere, call, entry, kernel, lanes, next_key, stored, where
 from streamkernl.jit.compiler import by_device
 from streamkernl.network.layer import Layer
 from streamkernl.network.readout import Readout
 from streamkernl.network.rescaling import BLOCK, KEPT, OUTLIER, RESTARTED, review
-from streamkernl.network.scaler import LEAST_LIMIT, Scaler, add_to_block
+from streamkernl.network.scaler import LEAST_LIMIT, Scaler, add_to_block, excess_of
 
 INPUTS_RESTARTED = RESTARTED + 1  # the recurrent state was then built on the wrong scale
 LONGEST_PAUSE = 128  # ticks
+STEADY = 2048  # ticks without a pause
+LONGEST_GAP = 256  # ticks between two blocks of a steady stream
 LONGEST_SILENCE = 128  # reviews; to go on learning from one constant row would only wear away what was learned
 
 
@@ -34,17 +36,21 @@ class Standardizer(Record):
             self.routine = entry(_rescale, self, first, readout).address
 
     def is_sound(self) -> bool:
-        return 0 <= self.interval <= BLOCK and self.wait <= BLOCK and self.pause <= LONGEST_PAUSE
+        return 0 <= max(self.interval, self.wait) <= BLOCK + LONGEST_GAP and self.pause <= LONGEST_PAUSE
 
 
 @kernel
-def count_row(standardizer: Standardizer, scaler: Scaler, row: Vector) -> bool:
+def count_row(standardizer: Standardizer, scaler: Scaler, row: Vector, standardized: Vector) -> bool:
     """Returns whether the row holds a wild value, which calls for a review at once."""
-    excess = add_to_block(scaler, row) if scaler.adapts else 0.0
+    if not scaler.adapts:
+        return False
+    excess = excess_of(scaler, standardized)
     if excess > 0:
         standardizer.wait = 0
         if excess > OUTLIER - LEAST_LIMIT and not scaler.of_targets:
             pause_learning(standardizer)
+    if standardizer.wait < BLOCK:  # a longer wait begins with ticks that are not counted
+        add_to_block(scaler, row)
     return excess > 0
 
 
@@ -60,20 +66,26 @@ def pause_learning(standardizer: Standardizer) -> None:
 
 def _rescale(standardizer: Standardizer, first: Layer, readout: Readout) -> int:
     inputs, targets = standardizer.inputs, standardizer.targets
-    of_inputs = review(inputs) if inputs.adapts else KEPT
-    of_targets = review(targets) if targets.adapts else KEPT
+    ticks = standardizer.interval  # that a whole block stands for
+    of_inputs = review(inputs, ticks) if inputs.adapts else KEPT
+    of_targets = review(targets, ticks) if targets.adapts else KEPT
     if of_inputs != KEPT:
         _follow_inputs(inputs, first)
     if of_targets != KEPT:
         _follow_targets(targets, readout)
     outcome = max(of_inputs, of_targets)
     standardizer.interval = 1 if outcome == RESTARTED else min(2 * standardizer.interval + 1, BLOCK)
-    standardizer.wait = standardizer.interval
     if outcome == RESTARTED:
         pause_learning(standardizer)
     standardizer.silent_reviews = standardizer.silent_reviews + 1 if _is_silent(inputs) and _is_silent(targets) else 0
     if standardizer.silent_reviews > LONGEST_SILENCE:
         standardizer.pause = BLOCK + 1
+    elif standardizer.calm > STEADY and not (
+        standardizer.silent_reviews or _has_misfit(inputs) or _has_misfit(targets)
+    ):
+        # A steady stream needs only a sample of its ticks. The gaps are random, so that no period can hide in them.
+        standardizer.interval += next_key(standardizer.calm, 0) % LONGEST_GAP
+    standardizer.wait = standardizer.interval
     return INPUTS_RESTARTED if of_inputs == RESTARTED else outcome
 
 
@@ -83,6 +95,14 @@ def _is_silent(scaler: Scaler) -> bool:
     for j in lanes(len(scaler.constant)):
         varying += where(j < len(scaler.constant), where(scaler.constant[j] == scaler.constant[j], 0.0, 1.0), 0.0)
     return not anywhere(varying > 0)
+
+
+@kernel
+def _has_misfit(scaler: Scaler) -> bool:
+    largest_run = 0.0
+    for j in lanes(len(scaler.misfits)):
+        largest_run = max(largest_run, abs(scaler.misfits[j]))
+    return anywhere(largest_run > 0)
 
 
 def _by_address(standardizer: Standardizer, first: Layer, readout: Readout) -> int:
