@@ -134,7 +134,7 @@ def main():
     parser.add_argument("--cell", choices=("LSTM", "GRU", "RNN"), default="LSTM", help="for all parts but targets")
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
-    seeds, cell = range(1, 1 + arguments.seeds), getattr(sk, arguments.cell)
+    seeds, cell = range(101, 101 + arguments.seeds), getattr(sk, arguments.cell)
     if arguments.part == "targets":
         goals(seeds)
     elif arguments.part == "time":

@@ -72,7 +72,9 @@ REMEDIES = {
 
 def tenths(task, ticks, optimizer, edit, memory=32, ticks_an_update=16):
     """The mean loss in each tenth of a run, and the health at its end."""
-    learner = sk.OnlineLearner(sk.LSTM(UNITS, memory=memory), **task.settings, optimizer=optimizer, seed=task.seed)
+    learner = sk.OnlineLearner(
+        sk.LSTM(UNITS, memory=memory), **task.settings, optimizer=optimizer, seed=task.seed, standardize=False
+    )
     curve, start = continual.Curve(1 << 14), learner.weights
     for inputs, targets in task.chunks(UPDATES * ticks_an_update, ticks):
         curve.add(learner.run(inputs, targets).losses)
@@ -100,7 +102,7 @@ def treat(seed):
     """Age a learner under Adam for 900 tasks, mend one thing, and score the next 20."""
 
     def young(weights=()):
-        learner = sk.OnlineLearner(sk.LSTM(UNITS), 6, 1, optimizer=sk.Adam(3e-3), seed=seed)
+        learner = sk.OnlineLearner(sk.LSTM(UNITS), 6, 1, optimizer=sk.Adam(3e-3), seed=seed, standardize=False)
         learner.set_weights(dict(weights))
         return learner
 

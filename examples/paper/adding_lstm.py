@@ -8,7 +8,7 @@ import streamkernl as sk
 
 
 def adding_lstm(length: int, episodes: int, seed: int) -> study.Run:
-    learner = sk.OnlineLearner(sk.LSTM(32, memory=length), n_inputs=2, n_outputs=1, seed=seed)
+    learner = sk.OnlineLearner(sk.LSTM(32, memory=length), n_inputs=2, n_outputs=1, seed=seed, standardize=False)
     batches = sk.tasks.Adding(length, seed=seed).batches(1)
     progress = trange(episodes, desc=f"T={length}, seed {seed}", leave=False, disable=None)
     losses = np.array([learner.learn_batch(*next(batches)).losses[0] for _ in progress], float)

@@ -1,5 +1,8 @@
 """Checkpoints of every released format open, and go on as they did when they were written."""
 
+import inspect
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -28,3 +31,38 @@ def test_it_goes_on_as_it_did(path):
 @every_file
 def test_it_opens_as_the_first_thing_that_a_process_does(python, path):
     assert "streamkernl" in python("-c", f"import streamkernl; print(type(streamkernl.load({str(path)!r})))")
+
+
+@dataclass(frozen=True)
+class Spiral(sk.Cell):
+    """The files were written when it gave its own derivatives, and no room was kept for those between variables."""
+
+    variables = ("h", "v")
+    gates = (sk.Gate("drive"),)
+
+    def step(self, net, state):
+        return 0.9 * state[0] - 0.3 * state[1] + np.tanh(net[0]), 0.3 * state[0] + 0.9 * state[1]
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("traced", [1.23256, 0.50448, -0.25896]),
+        ("kernl", [1.12215, 0.45837, -0.2461]),
+    ],
+)
+def test_a_users_coupled_cell_opens_with_its_weights_and_state(rule, expected):
+    learner = sk.load(HERE / f"own_cell_format1_{rule}.npz")
+    assert_allclose(learner.evaluate(SERIES[37:40]).predictions.ravel(), expected, atol=1e-4)
+    assert not learner.settings.standardize and np.isfinite(feed(learner, SERIES)).all()
+
+
+def test_every_stored_field_has_a_name_of_its_own():
+    """Without one, renaming the attribute would change the format."""
+    roots = [vars(model).get(name) for model in make_all().values() for name in ("_learner_state", "_core")]
+    kinds = {type(record) for root in filter(None, roots) for record in root.descendants()}
+    for kind in kinds:
+        source = "".join(map(inspect.getsource, kind.__mro__[:-2]))
+        for name in (name for name, field in kind.FIELDS.items() if not field.scratch):
+            assert re.search(rf"\n    {name}: .* = stored\(", source), f"{kind.__name__}.{name}"
+    assert len(kinds) > 30
