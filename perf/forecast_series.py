@@ -1,4 +1,4 @@
-"""The real series that forecasts are scored on. docs/forecasting.md says where each comes from."""
+"""The real series that forecasts are scored on. docs/results.md says where each comes from."""
 
 from importlib.util import find_spec
 from pathlib import Path

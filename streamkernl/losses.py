@@ -52,8 +52,8 @@ class Loss(Settings):
         """Roughly the loss for an error of this size, if it `allows_standardizing`."""
         function, constants = self.formula
         with np.errstate(all="ignore"):
-            slopes = (function((np.float64(miss), 0.0), np.array(constants))[0][2] for miss in (error, -error))
-            return float(np.nan_to_num(error * max(map(abs, slopes)), nan=1.0))
+            gradients = (function((np.float64(side), 0.0), np.array(constants))[0][2] for side in (error, -error))
+            return float(np.nan_to_num(error * max(map(abs, gradients)), nan=1.0))
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "formula"}  # code cannot be pickled

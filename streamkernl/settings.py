@@ -69,12 +69,12 @@ def decode(fields: dict[str, Any]) -> Any:
     return Settings._known[label](**fields)
 
 
-def check_whole(name: str, value: Any, low: int, high: int) -> None:
+def check_whole(name: str, value: object, low: int, high: int) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
         raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
 
 
-def check_number(name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False) -> None:
+def check_number(name: str, value: float, low: float, high: float = math.inf, *, above: bool = False) -> None:
     """`value` must be finite, at least `low` or `above` it, and below `high`."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and (low < value if above else low <= value) and value < high):
@@ -82,11 +82,11 @@ def check_number(name: str, value: Any, low: float, high: float = math.inf, *, a
         raise ValueError(f"{name} must be a number {'above' if above else 'of at least'} {low:g}{limit}, not {value!r}")
 
 
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
-def check_kind(name: str, value: Any, kind: type, example: str) -> None:
+def check_kind(name: str, value: object, kind: type, example: str) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be something like {example}, not {value!r}")

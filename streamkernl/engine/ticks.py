@@ -82,11 +82,8 @@ def _complete_tick(state: LearnerState, slot: int, x: Vector, y: Vector, loss: R
             _ignore_input(state, slot)
         # Only a labelled tick rescales, so that `weights` stands still while there are no labels.
         if learning:
-            learning = not (
-                count_row(standardizer, standardizer.targets, y, network.readout.scorer.target)
-                or has_wild_input
-                or standardizer.pause
-            )
+            has_wild_target = count_row(standardizer, standardizer.targets, y, network.readout.scorer.target)
+            learning = not (has_wild_target or has_wild_input or standardizer.pause)
             if standardizer.wait <= 0:
                 change = rescale(standardizer, first, network.readout)
                 if change == INPUTS_RESTARTED and (has_wild_input or network.optimizer.updates == 0):

@@ -14,7 +14,7 @@ from streamkernl.jit.compiler import kernel
 from streamkernl.jit.symbols import ARITHMETIC, CONDITIONS, FormulaError, Symbol, Value, choose, is_constant
 
 # The derivative of y = f(x), given x and y.
-_SLOPES: dict[str, Callable[[Any, Any], Any]] = {
+_DERIVATIVES: dict[str, Callable[[Any, Any], Any]] = {
     "tanh": lambda x, y: 1 - y * y,
     "sigmoid": lambda x, y: y * (1 - y),
     "exp": lambda x, y: y,
@@ -70,9 +70,9 @@ def _chain_rule(node: Any, changes: list[Any]) -> Any:
             return (da - node * db) / b
         case "where", [condition, _, _], [_, da, db]:
             return choose(condition, da, db)
-        case "with_slope", [_, _, slope], [_, dx, _]:
-            return slope * dx
-    return _SLOPES[node.op](node.args[0], node) * changes[0]
+        case "with_derivative", [_, _, given], [_, dx, _]:
+            return given * dx
+    return _DERIVATIVES[node.op](node.args[0], node) * changes[0]
 
 
 class Formula(NamedTuple):
@@ -108,7 +108,7 @@ def as_kernel(inputs: Sequence[str], outputs: Sequence[Sequence[Value]]) -> Form
 def _expression(node: Symbol, text: Callable[[Any], str]) -> str:
     if node.op == "input":
         return "{}[{}]".format(*node.args)
-    if node.op == "with_slope":
+    if node.op == "with_derivative":
         return text(node.args[0])
     if node.op in ARITHMETIC or node.op in CONDITIONS:
         return f" {node.op} ".join(map(text, node.args))
@@ -118,7 +118,7 @@ def _expression(node: Symbol, text: Callable[[Any], str]) -> str:
 @cache
 def _define(source: str) -> Callable[..., Any]:
     """The source is made only of our own names and of numbers. Its hash names it in the compile cache."""
-    scope: Mapping[str, Any] = {"__name__": __name__, **{op: getattr(functions, op) for op in (*_SLOPES, "where")}}
+    scope: Mapping[str, Any] = {"__name__": __name__, **{op: getattr(functions, op) for op in (*_DERIVATIVES, "where")}}
     exec(compile(source, "<formula>", "exec"), namespace := dict(scope))
     function = namespace["formula"]
     function.__qualname__ = f"formula_{hashlib.sha256(source.encode()).hexdigest()[:24]}"

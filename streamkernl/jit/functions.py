@@ -13,7 +13,7 @@ from streamkernl.jit.aliases import Builder, Context, NumbaType, Value
 from streamkernl.jit.pack import Expression, MaskType, PackType, common, convert, lanewise
 from streamkernl.jit.primitives import Meaning, call_llvm, constant, primitive, shuffle, vector_of
 from streamkernl.jit.records import Pack
-from streamkernl.jit.symbols import Symbol, with_slope
+from streamkernl.jit.symbols import Symbol, with_derivative
 
 LN2_HIGH = 0.693145751953125  # ln 2 in so few bits that its multiples are exact
 LN2_LOW = 1.4286068203094172e-06
@@ -149,7 +149,7 @@ def cos(x: Pack) -> Pack:
 
 def surrogate(value: Pack, x: Pack, derivative: Pack) -> Pack:
     """For a cell's `step` or a loss: `value`, with `derivative` taken for its derivative by `x`."""
-    return with_slope(value, x, derivative) if isinstance(x, Symbol) else value
+    return with_derivative(value, x, derivative) if isinstance(x, Symbol) else value
 
 
 def spike(x: Pack) -> Pack:

@@ -65,6 +65,9 @@ class Panels:
         panels[...] = values
         return panels
 
+    def __len__(self) -> int:
+        return self.shape[0]
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         blocks, rows, columns = self.shape
         plain = self.memory.swapaxes(2, 3).reshape(blocks, padded(rows), columns)[:, :rows]

@@ -117,13 +117,13 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _softplus(x: Any) -> Value:
-    """log(1 + exp(x)), written so that it cannot overflow. Its two kinks at 0 cancel, so its slope is given."""
-    return with_slope(np.maximum(x, 0) + Symbol("log", 1 + np.exp(-abs(x))), x, Symbol("sigmoid", x))
+    """log(1 + exp(x)), written so that it cannot overflow. Its two kinks at 0 cancel, so its derivative is given."""
+    return with_derivative(np.maximum(x, 0) + Symbol("log", 1 + np.exp(-abs(x))), x, Symbol("sigmoid", x))
 
 
-def with_slope(value: Any, x: Any, slope: Any) -> Value:
-    """`value`, with `slope` taken for its derivative by `x`."""
-    return Symbol("with_slope", *map(as_value, (value, x, slope)))
+def with_derivative(value: Any, x: Any, derivative: Any) -> Value:
+    """`value`, with `derivative` taken for its derivative by `x`."""
+    return Symbol("with_derivative", *map(as_value, (value, x, derivative)))
 
 
 def _clip(x: Any, low: Any, high: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What a learner uses when it is not told. docs/choosing-a-rule.md has the evidence."""
+"""What a learner uses when it is not told. docs/results.md has the evidence."""
 
 from collections.abc import Sequence
 

@@ -2,9 +2,9 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamkernl.engine.batch import Batcher, Worker
 from streamkernl.engine.state import LearnerState
@@ -17,7 +17,7 @@ from streamkernl.network.rescaling import SMALLEST_SCALE
 from streamkernl.rules import TBPTT
 
 
-def gradient(learner: OnlineLearner, X: Any, Y: Any, *, exact: bool = False) -> dict[str, np.ndarray]:
+def gradient(learner: OnlineLearner, X: ArrayLike, Y: ArrayLike, *, exact: bool = False) -> dict[str, np.ndarray]:
     """The gradient of the summed losses as the learner's rule sees it, or else the `exact` one, by weight name.
 
     X and Y are as for `run`, or as for `learn_batch` if X has its axis of episodes. Either way they start
@@ -47,7 +47,7 @@ def gradient(learner: OnlineLearner, X: Any, Y: Any, *, exact: bool = False) -> 
         return {name: (size * array).astype(state.real) for name, array in raw.items()}
 
 
-def gradient_cosine(learner: OnlineLearner, X: Any, Y: Any) -> float:
+def gradient_cosine(learner: OnlineLearner, X: ArrayLike, Y: ArrayLike) -> float:
     """The cosine between the rule's `gradient` and the exact one; NaN if either is zero.
 
     It leaves out the readout, which every rule gets exactly.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamkernl.atomic import complete
 from streamkernl.engine.state import LearnerState
@@ -39,7 +40,7 @@ def _raw_weights(state: LearnerState) -> dict[str, np.ndarray]:
     return units.raw_weights(state.standardizer, named(state.network, lambda parameter: parameter.value))
 
 
-def write_weights(state: LearnerState, given: Mapping[str, Any]) -> None:
+def write_weights(state: LearnerState, given: Mapping[str, ArrayLike]) -> None:
     network, standardizer, raw = state.network, state.standardizer, _raw_weights(state)
     exists = named(network, lambda parameter: np.ones(parameter.value.shape, bool))
     changed = set()
@@ -79,7 +80,7 @@ def read_state(network: Network, slot: int) -> list[dict[str, np.ndarray]]:
     return [dict(zip(layer.cell.variables, layer.tape.state[slot].copy(), strict=True)) for layer in network.layers]
 
 
-def write_state(network: Network, slot: int, state: Sequence[Mapping[str, Any]]) -> None:
+def write_state(network: Network, slot: int, state: Sequence[Mapping[str, ArrayLike]]) -> None:
     wanted = [set(layer.cell.variables) for layer in network.layers]
     if [set(variables) for variables in state] != wanted:
         raise ValueError(f"state must hold a dict for each layer, with the keys {wanted}")
@@ -108,7 +109,7 @@ def _kernels(state: LearnerState) -> list[KernelFit]:
     return kernels
 
 
-def _checked(values: Any, name: str, like: np.ndarray) -> np.ndarray:
+def _checked(values: ArrayLike, name: str, like: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         array = as_numbers(values, name).astype(like.dtype)
     if array.shape != like.shape:

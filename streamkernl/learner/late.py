@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamkernl.atomic import complete
 from streamkernl.checkpoint import Arrays, Model, Recipe, take
@@ -50,7 +51,7 @@ class LateLabels(Model):
         """The ticks that have been predicted, which is the next tick's `t`."""
         return self._t
 
-    def step(self, x: Any) -> Tick:
+    def step(self, x: ArrayLike) -> Tick:
         """Predict for a new tick, whose `t` is the ticket for its label. Its loss is NaN for now."""
         learner, rings = self.learner, self._rings
         with self._lock, learner._lock:
@@ -75,7 +76,7 @@ class LateLabels(Model):
             _raise_any(errors)
             return Tick(t, prediction, math.nan)
 
-    def label(self, t: int, y: Any) -> Tick:
+    def label(self, t: int, y: ArrayLike) -> Tick:
         """Give tick `t` its label, or None if it will have none. Returns the prediction made then, with its loss."""
         learner, rings = self.learner, self._rings
         with self._lock, learner._lock:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from streamkernl.cells import Cell
 from streamkernl.checkpoint import Arrays, Model, dump, restore
@@ -100,7 +100,7 @@ class OnlineLearner(Model):
         self._batcher = Batcher(self._learner_state)
         self._live: LiveTick | None = None
 
-    def step(self, x: Any, y: Any = None) -> Tick:
+    def step(self, x: ArrayLike, y: ArrayLike | None = None) -> Tick:
         """One tick: predict from `x`, then learn from `y`. None or NaN means no label."""
         with self._lock:
             if self._live is None:
@@ -110,19 +110,19 @@ class OnlineLearner(Model):
                 ticks = self._enter_again(ticks, LEARN, x, y, self.t)
             return _new_tuple(Tick, (ticks - 1, self._copy_prediction(), self._last_loss()))
 
-    def predict(self, x: Any) -> np.ndarray:
+    def predict(self, x: ArrayLike) -> np.ndarray:
         """What `step(x, ...)` would predict now. It changes nothing."""
         with self._lock:
             return self._act(PREDICT, x, None)
 
-    def stream(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[Tick]:
+    def stream(self, pairs: Iterable[tuple[ArrayLike, ArrayLike | None]]) -> Iterator[Tick]:
         """A tick for each `(x, y)`, lazily: it pulls one pair for each tick that it yields.
 
         A refused pair raises an error and is passed over, so the same iterator can be read on.
         """
         return map(self._step_pair, pairs)
 
-    def run(self, X: Any, Y: Any = None) -> Result:
+    def run(self, X: ArrayLike, Y: ArrayLike | None = None) -> Result:
         """Many ticks in one compiled loop. All rows are checked before the first is learned.
 
         After Ctrl-C the learner stands at a whole tick, and `t` says which.
@@ -132,7 +132,7 @@ class OnlineLearner(Model):
             self._run_all(buffers, LEARN)
         return Result(buffers.predictions[0], buffers.losses[0])
 
-    def evaluate(self, X: Any, Y: Any = None, *, state: State | None = None) -> Evaluation:
+    def evaluate(self, X: ArrayLike, Y: ArrayLike | None = None, *, state: State | None = None) -> Evaluation:
         """Like `run`, but with the weights frozen and on a copy of the state, so it changes nothing.
 
         It starts from the learner's state, or goes on from the `state` of an earlier evaluation.
@@ -143,7 +143,7 @@ class OnlineLearner(Model):
             self._run_all(buffers, CONTINUE)
             return Evaluation(buffers.predictions[0], buffers.losses[0], inspection.read_state(network, network.depth))
 
-    def learn_batch(self, X: Any, Y: Any, *, threads: int | None = None) -> Result:
+    def learn_batch(self, X: ArrayLike, Y: ArrayLike, *, threads: int | None = None) -> Result:
         """One update from episodes `X[episode, tick]`, each from a cleared state, with a target for its last tick.
 
         The result has a row an episode, from before the update. It does not depend on `threads`, which is
@@ -178,7 +178,7 @@ class OnlineLearner(Model):
         with self._lock:
             return inspection.read_weights(self._learner_state)
 
-    def set_weights(self, weights: Mapping[str, Any]) -> None:
+    def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
         """Replace any of the arrays that `weights` gives."""
         with self._lock:
             inspection.write_weights(self._learner_state, weights)
@@ -225,7 +225,7 @@ class OnlineLearner(Model):
         """Room for a single tick."""
         return as_buffers(self.settings, np.zeros((1, self.settings.input_width)), None, ("ticks",), ("ticks",))
 
-    def _step_pair(self, pair: tuple[Any, Any]) -> Tick:
+    def _step_pair(self, pair: tuple[ArrayLike, ArrayLike | None]) -> Tick:
         try:
             x, y = pair
         except (TypeError, ValueError):
@@ -241,7 +241,7 @@ class OnlineLearner(Model):
         self._copy_prediction: Callable[[], np.ndarray] = row.predictions[0, 0].copy
         self._last_loss, self._live = row.losses.item, live
 
-    def _act(self, action: int, x: Any, y: Any, t: int | None = None) -> np.ndarray:
+    def _act(self, action: int, x: ArrayLike, y: ArrayLike | None, t: int | None = None) -> np.ndarray:
         """One row of an action that changes nothing. Returns the prediction."""
         if self._live is None:
             self._link_live_tick()
@@ -250,7 +250,7 @@ class OnlineLearner(Model):
             self._enter_again(outcome, action, x, y, self.t if t is None else t)
         return self._copy_prediction()
 
-    def _enter_again(self, outcome: int, action: int, x: Any, y: Any, t: int) -> int:
+    def _enter_again(self, outcome: int, action: int, x: ArrayLike, y: ArrayLike | None, t: int) -> int:
         """Convert rows that compiled code could not read, or explain why it refused them."""
         place = f"row {t}"
         if outcome == UNREAD:
@@ -263,12 +263,12 @@ class OnlineLearner(Model):
             refuse_row(self.settings, self._row.inputs[0, 0], self._row.targets[0, 0], ("x", "y"), place)
         return outcome
 
-    def _checked_rows(self, X: Any, Y: Any) -> Buffers:
+    def _checked_rows(self, X: ArrayLike, Y: ArrayLike | None) -> Buffers:
         buffers = as_buffers(self.settings, X, Y, ("ticks",), ("ticks",))
         check_values(self.settings, self._learner_state.validator, buffers)
         return buffers
 
-    def _checked_batch(self, X: Any, Y: Any) -> Buffers:
+    def _checked_batch(self, X: ArrayLike, Y: ArrayLike | None) -> Buffers:
         buffers = as_buffers(self.settings, X, Y, ("episodes", "ticks"), ("episodes",))
         if not buffers.inputs.size:
             raise ValueError(f"X must hold at least one episode of one tick, but has shape {buffers.inputs.shape}")

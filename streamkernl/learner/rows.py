@@ -13,14 +13,14 @@ from streamkernl.engine.validator import Validator, find_bad_row
 from streamkernl.jit import entry
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """Whether it is one of the markers that Python, NumPy and pandas have for a missing value, other than NaN."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         return bool(np.isnat(value))
     return value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType")
 
 
-def as_numbers(given: Any, name: str) -> np.ndarray:
+def as_numbers(given: object, name: str) -> np.ndarray:
     """An array of a real dtype, with NaN for missing and masked items."""
     if isinstance(given, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(given), np.nan, as_numbers(given.data, name))
@@ -48,7 +48,7 @@ def as_numbers(given: Any, name: str) -> np.ndarray:
     return array
 
 
-def as_row(given: Any, name: str, width: int, missing_ok: bool) -> np.ndarray:
+def as_row(given: object, name: str, width: int, missing_ok: bool) -> np.ndarray:
     """One row, in float64. A single number counts as a row of one, and as a missing row if it is NaN."""
     row = as_numbers(given, name)
     if row.shape == (width,) or (row.ndim == 0 and (width == 1 or (missing_ok and np.isnan(row)))):
@@ -58,7 +58,7 @@ def as_row(given: Any, name: str, width: int, missing_ok: bool) -> np.ndarray:
 
 
 def as_rows(
-    given: Any, name: str, axes: tuple[str, ...], width: int, real: str, missing_ok: bool = False
+    given: object, name: str, axes: tuple[str, ...], width: int, real: str, missing_ok: bool = False
 ) -> np.ndarray:
     """An array [*axes, width]. Where a row is a single number, its axis may be left out."""
     if (
@@ -95,8 +95,10 @@ def _row_by_row(given: Any, name: str, axes: tuple[str, ...], width: int, real: 
     return np.array(parts)
 
 
-def as_buffers(config: Config, X: Any, Y: Any, input_axes: tuple[str, ...], target_axes: tuple[str, ...]) -> Buffers:
-    """X and Y as a feed, with their shapes checked. Y may be None for no labels."""
+def as_buffers(
+    config: Config, X: object, Y: object, input_axes: tuple[str, ...], target_axes: tuple[str, ...]
+) -> Buffers:
+    """X and Y in buffers, with their shapes checked. Y may be None for no labels."""
     inputs = as_rows(X, "X", input_axes, config.input_width, config.dtype)
     shape = inputs.shape[: len(target_axes)]
     if Y is None:
@@ -112,7 +114,7 @@ def as_buffers(config: Config, X: Any, Y: Any, input_axes: tuple[str, ...], targ
 
 
 def check_values(config: Config, validator: Validator, buffers: Buffers, first_axis: str | None = None) -> None:
-    """Refuse the whole feed if any row is bad. `first_axis` names what it holds several of."""
+    """Refuse all the rows if any is bad. `first_axis` names what the buffers hold several of."""
     found = entry(find_bad_row, validator, buffers).call(validator.address, buffers.address)
     if found >= 0:
         refuse_found(config, buffers, found, first_axis, ("X", "Y"))

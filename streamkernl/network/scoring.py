@@ -93,12 +93,12 @@ def _elementwise(formula: Callable[..., tuple]) -> Kernel:
                 output, raw_target = scorer.outputs[j], scorer.raw_target[j]
                 known = (j < outputs) & (raw_target == raw_target)
                 raw_output = scorer.raw_prediction[j] if scaler.adapts else output
-                _, value, slope = formula((raw_output, raw_target), scorer.constants)[0]
+                _, value, derivative = formula((raw_output, raw_target), scorer.constants)[0]
                 if scorer.raw_gradient != 0:
-                    slope = slope * scorer.raw_gradient * scaler.scale[j]
+                    derivative = derivative * scorer.raw_gradient * scaler.scale[j]
                 else:  # learning follows the standardized loss, so that no output's scale drowns out another's
-                    slope = formula((output, scorer.target[j]), scorer.constants)[0][2]
-                gradient[j] = where(known, slope, 0 * output)
+                    derivative = formula((output, scorer.target[j]), scorer.constants)[0][2]
+                gradient[j] = where(known, derivative, 0 * output)
                 cost += where(known, where(value == value, value, math.inf), 0 * output)  # NaN would mean no label
                 count += where(known, 1.0, 0.0)
             known_outputs = total(count)

@@ -132,12 +132,12 @@ class OptimizerState(Record):
 
 
 @hook
-def direction(optimizer: OptimizerState, gradient: Pack, first: Pack, second: Pack) -> Any:
+def direction(optimizer: OptimizerState, gradient: Pack, first: Pack, second: Pack) -> Pack:
     """The direction to step against, and the new first and second moments. A moment that is not kept is 0."""
 
 
 @hook
-def schedule(optimizer: OptimizerState, rate: Real) -> Any:
+def schedule(optimizer: OptimizerState, rate: Real) -> Real:
     """Called as an update begins. Returns its step size, and the share of each weight that decays."""
 
 

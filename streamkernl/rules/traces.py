@@ -269,9 +269,9 @@ def _measure_gradient(traced: TracedLayer, layer: Layer) -> Real:
         block, traces = layer.blocks[index], traced.traces.blocks[index].value
         for gate in range(len(traces)):
             for j in lanes(layer.units):
-                decay, slope, signal = _row_factors(layer, block.first_gate + gate, j)
+                decay, jacobian, signal = _row_factors(layer, block.first_gate + gate, j)
                 for k in range(block.weights.active_columns):
-                    trace = decay * traces[gate, j, k] + slope * layer.inputs[0, block.first_column + k]
+                    trace = decay * traces[gate, j, k] + jacobian * layer.inputs[0, block.first_column + k]
                     squares += scaled_square(signal * trace)
     return total(squares)
 
@@ -300,8 +300,8 @@ def _pass_over_block(
     for turn in range(gates):
         gate = gates - 1 - turn if backwards else turn
         for j in lanes(layer.units, backwards):
-            decay, slope, signal = _row_factors(layer, block.first_gate + gate, j)
-            factors, with_h, with_second = (decay, slope, scale * signal), (0.0, 0.0), (0.0, 0.0)
+            decay, jacobian, signal = _row_factors(layer, block.first_gate + gate, j)
+            factors, with_h, with_second = (decay, jacobian, scale * signal), (0.0, 0.0), (0.0, 0.0)
             for k in range(bias):
                 weight = _move(optimizer, arrays, factors, learning, gate, j, k, False)
                 with_h = add_in_turns(with_h, weight * h[k])
@@ -318,8 +318,8 @@ def _move(
     optimizer: OptimizerState, arrays: tuple, factors: tuple, learning: bool, gate: int, j: Lane, k: int, is_bias: bool
 ) -> Pack:
     """Move one pack of traces on, and return its weights."""
-    (weights, traces, inputs), (decay, slope, signal) = arrays, factors
-    trace = decay * traces[gate, j, k] + slope * inputs[k]
+    (weights, traces, inputs), (decay, jacobian, signal) = arrays, factors
+    trace = decay * traces[gate, j, k] + jacobian * inputs[k]
     traces[gate, j, k] = trace
     if learning:
         return step_weights(optimizer, weights, gate, j, k, signal * trace, is_bias)

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from tests.test_text import ENGLISH, same_state
+from tests.models.test_text import ENGLISH, same_state
 
 import streamkernl as sk
 from streamkernl.cli import main

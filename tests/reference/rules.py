@@ -40,7 +40,7 @@ class Oracle:
         gradients = self.observe(ticks, error @ self.weights[-1][:, :-1], not np.isnan(loss))
         if gradients is not None:
             gradients = [g * mask for g, mask in zip(gradients, self.network.masks, strict=True)]
-            terms = self.rule.ticks_an_update()
+            terms = self.rule.ticks_per_update()
             gradients = [g / terms for g in (*gradients, self.readout_gradient)]
             self.optimizer.step(self.weights, gradients, self.guarded_norm(gradients))
             self.readout_gradient = 0
