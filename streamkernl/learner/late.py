@@ -1,6 +1,8 @@
 """Labels that arrive after their inputs."""
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,13 @@ from numpy.typing import ArrayLike
 
 from streamkernl.atomic import complete
 from streamkernl.checkpoint import Arrays, Model, Recipe, take
+from streamkernl.engine.lookahead import Lookahead, keep_state, load_state
 from streamkernl.engine.ticks import CONTINUE, SCORE
+from streamkernl.jit import entry
 from streamkernl.learner.online import DivergenceError, OnlineLearner, Tick
 from streamkernl.settings import check_whole
 
-MOST_NUMBERS = 200_000_000
+MOST_NUMBERS = 200_000_000  # in the ring buffers
 
 
 class LateLabels(Model):
@@ -37,14 +41,15 @@ class LateLabels(Model):
     def __init__(self, learner: OnlineLearner, max_delay: int) -> None:
         super().__init__()
         self.learner = learner.build() if isinstance(learner, Recipe) else learner
-        settings, network = self.learner.settings, self.learner._learner_state.network
+        settings, self._network = self.learner.settings, self.learner._learner_state.network
         widths = {"x": settings.input_width, "y": settings.target_width, "settled": 1}
         widths |= {"sums": settings.n_outputs, "prediction": settings.n_outputs}
         check_whole("max_delay", max_delay, 0, MOST_NUMBERS // sum(widths.values()))
         self.max_delay, self._t = max_delay, self.learner.t
+        # The ticks that the learner has yet to take. `sums` holds logits, and `settled` is 1 once a label is in.
         self._rings = {name: np.zeros((max_delay + 1, width), settings.dtype) for name, width in widths.items()}
-        self._spare = [layer.tape.state[network.depth] for layer in network.layers]
-        self._front = [np.zeros_like(state) for state in self._spare]
+        # A step writes its state into the draft. The two swap only once the tick is sure to be added.
+        self._lookahead, self._draft = Lookahead(self._network), Lookahead(self._network)
 
     @property
     def t(self) -> int:
@@ -52,31 +57,30 @@ class LateLabels(Model):
         return self._t
 
     def step(self, x: ArrayLike) -> Tick:
-        """Predict for a new tick, whose `t` is the ticket for its label. Its loss is NaN for now."""
+        """Predict for a new tick, whose `t` is what `label` takes. Its loss is NaN for now."""
         learner, rings = self.learner, self._rings
         with self._lock, learner._lock:
-            network, row = learner._learner_state.network, self._t % (self.max_delay + 1)
-            front = self._front
-            if self._t == learner.t:
-                front = [layer.tape.state[network.latest] for layer in network.layers]
-            for spare, state in zip(self._spare, front, strict=True):
-                spare[...] = state
-            t, prediction = self._t, learner._act(CONTINUE, x, None, self._t)
-            given, sums = learner._row.inputs[0, 0].copy(), network.readout.scorer.outputs.copy()
-            front = [state.copy() for state in self._spare]
+            t, network, before, after = self._t, self._network, self._lookahead, self._draft
+            load, keep = self._kernels
+            load(before.address, network.address, t - learner.t)
+            prediction = learner._act(CONTINUE, x, None, t)
+            keep(after.address, network.address)
+            scorer = network.readout.scorer
+            row, given, sums = t % (self.max_delay + 1), learner._row.inputs[0, 0].copy(), scorer.outputs.copy()
             errors: list[DivergenceError] = []
 
             def add_tick() -> None:
                 self._catch_up(t - self.max_delay, errors)
                 if not errors:
                     rings["x"][row], rings["sums"][row], rings["prediction"][row] = given, sums, prediction
-                    rings["y"][row], rings["settled"][row], self._front, self._t = math.nan, 0, front, t + 1
+                    rings["y"][row], rings["settled"][row] = math.nan, 0
+                    self._lookahead, self._draft, self._t = after, before, t + 1
 
             complete(add_tick)
             _raise_any(errors)
             return Tick(t, prediction, math.nan)
 
-    def label(self, t: int, y: ArrayLike) -> Tick:
+    def label(self, t: int, y: ArrayLike | None) -> Tick:
         """Give tick `t` its label, or None if it will have none. Returns the prediction made then, with its loss."""
         learner, rings = self.learner, self._rings
         with self._lock, learner._lock:
@@ -88,7 +92,7 @@ class LateLabels(Model):
                 raise ValueError(
                     f"tick {t} has had its label, or has waited more than max_delay={self.max_delay} ticks"
                 )
-            scorer = learner._learner_state.network.readout.scorer
+            scorer = self._network.readout.scorer
             scorer.outputs[:], scorer.raw_prediction[:] = rings["sums"][row], rings["prediction"][row]
             learner._act(SCORE, rings["x"][row], y, t)
             tick = Tick(t, rings["prediction"][row].copy(), learner._row.losses.item())
@@ -110,6 +114,11 @@ class LateLabels(Model):
             complete(self._catch_up, self._t, errors)
             _raise_any(errors)
 
+    @cached_property
+    def _kernels(self) -> tuple[Callable[..., int], Callable[..., int]]:
+        records = self._lookahead, self._network
+        return entry(load_state, *records, int).call, entry(keep_state, *records).call
+
     def _catch_up(self, overdue: int, errors: list[DivergenceError]) -> None:
         """Ticks before `overdue` go to the learner even without a label. It stops at one that overflows."""
         learner, rings = self.learner, self._rings
@@ -124,7 +133,7 @@ class LateLabels(Model):
                 errors.append(error)
 
     def _own_arrays(self) -> Arrays:
-        return {**self._rings, **{f"front.{index}": state for index, state in enumerate(self._front)}}
+        return {**self._rings, **{f"front.{index}": state for index, state in enumerate(self._lookahead.layers)}}
 
     def _arguments(self) -> dict[str, Any]:
         return {"learner": Recipe.of(self.learner), "max_delay": self.max_delay}

@@ -1,4 +1,4 @@
-"""Mixes the answers with and without memory, by gradient descent on the squared error of those that were given."""
+"""Mixes the answers with and without memory, with a weight that gradient descent fits to their squared error."""
 
 from typing import Any, NamedTuple
 
@@ -7,14 +7,14 @@ RATE = 0.05
 
 class Blend(NamedTuple):
     weight: float = 1.0  # of the answer with memory
-    variance: float = 0.0  # of the difference between the two answers, which makes the step free of units
+    variance: float = 0.0  # of the difference between the two answers, to normalize the gradient
 
     def mix(self, with_memory: Any, without: Any) -> Any:
         if isinstance(with_memory, dict):
-            return {label: self.mix(chance, without.get(label, 0.0)) for label, chance in with_memory.items()}
+            return {label: self.mix(probability, without.get(label, 0.0)) for label, probability in with_memory.items()}
         return self.weight * with_memory + (1 - self.weight) * without
 
-    def scored(self, with_memory: Any, without: Any, target: float) -> "Blend":
+    def updated(self, with_memory: Any, without: Any, target: float) -> "Blend":
         """`target` is a number, or the index of a class."""
         if isinstance(with_memory, dict):
             rows = [
@@ -23,7 +23,7 @@ class Blend(NamedTuple):
         else:
             rows = [(with_memory, without, target)]
         square = sum((first - second) * (first - second) for first, second, _ in rows)
-        gradient = sum((self.mix(first, second) - wanted) * (first - second) for first, second, wanted in rows)
+        gradient = sum((self.mix(first, second) - truth) * (first - second) for first, second, truth in rows)
         variance = self.variance + RATE * (min(square, 100 * self.variance or square) - self.variance)
         if not 0 < variance < float("inf") or gradient != gradient:
             return self

@@ -8,9 +8,9 @@ import numpy as np
 from river.time_series import base
 
 from streamkernl.atomic import complete
+from streamkernl.models.blocks.columns import Features
 from streamkernl.models.forecast import forecaster
-from streamkernl.river.features import as_features
-from streamkernl.river.fixed import FixedSettings
+from streamkernl.river.base import FixedSettings, as_features
 
 
 class Forecaster(FixedSettings, base.Forecaster):
@@ -28,7 +28,7 @@ class Forecaster(FixedSettings, base.Forecaster):
     def __init__(self, horizon: int = 24, seed: int = 0) -> None:
         self.horizon, self.seed = horizon, seed
         self.forecaster = forecaster.Forecaster(horizon, seed=seed)
-        # Whether `xs` will be given is not known while learning, so features are learned in both ways.
+        # Whether `xs` will be given is not known while learning, so a second model assumes that it will.
         self._informed: forecaster.Forecaster | None = None
 
     def learn_one(self, y: float, x: dict[Any, Any] | None = None) -> None:
@@ -39,10 +39,12 @@ class Forecaster(FixedSettings, base.Forecaster):
         if informed is None:
             self.forecaster.update(y)
         else:
-            self.forecaster._compile()
+            self.forecaster.compile()  # not inside `complete`, where Ctrl-C would wait for the compiler
             complete(self._update_both, informed, (self.forecaster.t, informed.t), y, features)
 
-    def _update_both(self, informed: forecaster.Forecaster, ticks: tuple[int, int], y: float, features: Any) -> None:
+    def _update_both(
+        self, informed: forecaster.Forecaster, ticks: tuple[int, int], y: float, features: Features | None
+    ) -> None:
         """It is safe to repeat, since each model's count of ticks shows whether it has had this row."""
         for model, t in zip((self.forecaster, informed), ticks, strict=True):
             if model.t == t:

@@ -5,8 +5,7 @@ from typing import Any
 from river import base
 
 from streamkernl.models.predictor.predictor import Predictor
-from streamkernl.river.features import as_features
-from streamkernl.river.fixed import FixedSettings
+from streamkernl.river.base import FixedSettings, as_features
 from streamkernl.river.sequence import Sequencer
 
 
@@ -22,16 +21,8 @@ class _Supervised(FixedSettings):
     def predictor(self, predictor: Predictor) -> None:
         self._sequencer = Sequencer(predictor)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
-            if name != "_watch":  # the first release pickled this and `predictor`, in place of `_sequencer`
-                setattr(self, name, value)
-
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         self._sequencer.learn(as_features(x), y)
-
-    def _predict(self, x: dict[Any, Any]) -> Any:
-        return self._sequencer.ask(as_features(x))
 
 
 class Regressor(_Supervised, base.Regressor):
@@ -47,7 +38,7 @@ class Regressor(_Supervised, base.Regressor):
         self.units, self.seed = units, seed
 
     def predict_one(self, x: dict[Any, Any]) -> float:
-        return self._predict(x)
+        return self._sequencer.ask(as_features(x))
 
 
 class Classifier(_Supervised, base.Classifier):
@@ -67,4 +58,4 @@ class Classifier(_Supervised, base.Classifier):
         return True
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        return self._predict(x)
+        return self._sequencer.ask(as_features(x))

@@ -4,10 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from tests.models.test_text import ENGLISH, same_state
 
 import streamkernl as sk
 from streamkernl.cli import main
+from tests.models.test_text import ENGLISH, same_state
 
 TEXT = ENGLISH[:60_000]
 SMALL = ["--units", "16"]

@@ -42,8 +42,10 @@ def test_without_delay_it_predicts_as_the_learner_does():
     assert_array_equal(feed(make(0), np.arange(60), range(60))[0], make().learner.run(X, Y).predictions)
 
 
-def test_predictions_use_every_input_while_labels_are_awaited():
-    assert_allclose(feed(make(), np.full(60, -1), range(60))[0], make().learner.run(X).predictions, atol=1e-6)
+@pytest.mark.parametrize("cell", [sk.LSTM(5), [sk.GRU(20), sk.LSTM(3)]], ids=["one layer", "unlike layers"])
+def test_predictions_use_every_input_while_labels_are_awaited(cell):
+    late, plain = sk.LateLabels(sk.OnlineLearner(cell, 3, 2), 8), sk.OnlineLearner(cell, 3, 2)
+    assert_allclose(feed(late, np.full(60, -1), range(60))[0], plain.run(X).predictions, atol=1e-6)
 
 
 def test_it_resumes_with_its_waiting_ticks_in_bounded_memory(tmp_path):

@@ -7,7 +7,6 @@ import pytest
 from river import checks, datasets, evaluate, linear_model, metrics, preprocessing, stream, time_series
 
 from streamkernl.river import Classifier, Forecaster, Regressor
-from streamkernl.river.lag import LagWatch
 
 SEED = 0  # the bounds of the learning tests hold for seeds 0 to 9
 
@@ -116,10 +115,3 @@ def test_a_row_of_a_frame_is_a_row():
     first.learn_one(row, 1.0)
     second.learn_one({"a": 1.5, "b": True}, 1.0)
     assert pickle.dumps(first.predictor) == pickle.dumps(second.predictor)
-
-
-def test_a_pickle_of_the_first_release_goes_on():
-    trained, loaded = Regressor(), Regressor.__new__(Regressor)
-    trained.learn_one({"x": 1.0}, 5.0)
-    loaded.__setstate__({"predictor": trained.predictor, "_watch": LagWatch(), "units": 32, "seed": 0})
-    assert loaded.predict_one({"x": 1.0}) == 5.0

@@ -162,9 +162,21 @@ def test_an_interrupt_leaves_a_classifier_whole_or_unchanged(verb):
 
     def outcome(model):
         answer = model.predict_proba_one({"x": 0.5})
-        return answer, snapshot(model.predictor), snapshot(model._sequencer._standing.memoryless)
+        return answer, snapshot(model.predictor), snapshot(model._sequencer._state.memoryless)
 
     assert_whole_or_unchanged(model, call, outcome)
+
+
+def test_an_interrupt_leaves_a_prompt_label_learned_or_still_awaited():
+    model = Regressor(units=2)
+    errors(model, calls(None, ticks=200))
+    assert model._sequencer._last_prompt
+    model.predict_one({"x": 1.0})
+
+    def outcome(model):
+        return snapshot(model.predictor), len(model._sequencer._asked)
+
+    assert_whole_or_unchanged(model, lambda model: model.learn_one({"x": 1.0}, 2.0), outcome)
 
 
 def test_an_interrupt_leaves_a_forecaster_whole_or_unchanged():

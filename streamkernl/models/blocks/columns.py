@@ -1,8 +1,8 @@
-"""Named features, as the rows that a `Scaler` reads. A feature or a category gets its column when first seen."""
+"""Named features, as rows for a `FeatureScaler`. A feature or a category gets its column when first seen."""
 
 import math
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -18,7 +18,7 @@ OTHER = -1.0  # the cell of a category that has no column
 _NUMBERS = (float, int)
 
 
-def as_cell(value: Any, what: str) -> float | str:
+def as_cell(value: object, what: str) -> float | str:
     """A number, a category, or NaN for any of the usual ways to say that a value is missing."""
     if isinstance(value, str):
         return str(value)
@@ -39,7 +39,8 @@ def as_cell(value: Any, what: str) -> float | str:
     return float(number)
 
 
-def as_number(value: Any, what: str, place: object = None) -> float:
+def as_number(value: object, what: str, place: object = None) -> float:
+    """A number, or NaN if it is missing. `what` and `place` name it in an error."""
     if isinstance(value, _NUMBERS) and -LARGEST_VALUE < value < LARGEST_VALUE:
         return value
     what = what if place is None else f"{what} at {place}"
@@ -50,7 +51,7 @@ def as_number(value: Any, what: str, place: object = None) -> float:
 
 
 def as_sequence(values: Any, what: str) -> Iterable[Any]:
-    """An item for each row. Iterating would give the letters of a string, and the names of a frame's columns."""
+    """An item for each row. Strings and wide frames are refused, as they iterate over letters and column names."""
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0:
         raise ValueError(f"{what} must be a sequence with an item for each row, not {values!r:.80}")
     shape = tuple(getattr(values, "shape", ()))
@@ -59,7 +60,7 @@ def as_sequence(values: Any, what: str) -> Iterable[Any]:
     return np.asanyarray(values).reshape(-1) if len(shape) > 1 else values
 
 
-def as_cells(values: Any, what: str, convert: Any = as_cell) -> Any:
+def as_cells(values: Any, what: str, convert: Callable[[object, str], float | str] = as_cell) -> Any:
     """A column of a `Table`. It is a copy, so another thread cannot change it once it has been checked."""
     values = as_sequence(values, what)
     if hasattr(values, "__array__") and not np.ma.is_masked(values):
@@ -94,7 +95,7 @@ def as_table(features: Any) -> Table:
     return {_checked_name(name): as_cells(values, f"feature {name!r}") for name, values in features.items()}
 
 
-def _checked_name(name: Any) -> str:
+def _checked_name(name: object) -> str:
     if not isinstance(name, str):
         raise ValueError(f"the name of a feature must be a string, not {name!r:.80}")
     return name
@@ -105,7 +106,7 @@ class Columns:
 
     def __init__(self, columns: Iterable[Column] = ()) -> None:
         self.columns: list[Column] = []
-        self.cells: dict[str, int] = {}  # each feature's place in a row
+        self.cells: dict[str, int] = {}  # each feature's index in a row
         self._categories: dict[str, dict[str, float]] = {}
         self._numeric_cells: dict[str, int] = {}
         self._category_count = 0
@@ -124,7 +125,7 @@ class Columns:
                 self._numeric_cells[name] = self.cells[name]
 
     def encode(self, features: Features | None, place: object) -> tuple[list[float], list[Column]]:
-        """A row, and the columns that it would like to have admitted. This changes nothing."""
+        """A row, and the new columns that it needs. This changes nothing."""
         row = [math.nan] * len(self.cells)
         new: list[Column] = []
         if features is None:
@@ -151,16 +152,16 @@ class Columns:
                 row[cell] = categories.get(value, OTHER)
                 if value not in categories:
                     new.append((name, value))
-        return row, self._wanted(new) if new else new
+        return row, self._within_limits(new) if new else new
 
     def arrivals(self, table: Table, ticks: int) -> dict[int, list[Column]]:
-        """The columns that a table's first rows would like, by the row that brings them. This changes nothing."""
+        """The new columns in a table's first `ticks` rows, by the row that brings each. This changes nothing."""
         first_rows: dict[Column, int] = {}
         for name, values in table.items():
-            for row, category in self._novelties(name, values, ticks):
+            for row, category in self._first_appearances(name, values, ticks):
                 first_rows[name, category] = row
         found: dict[int, list[Column]] = {}
-        for column in self._wanted(list(first_rows)):
+        for column in self._within_limits(list(first_rows)):
             found.setdefault(first_rows[column], []).append(column)
         return found
 
@@ -175,7 +176,7 @@ class Columns:
             rows[: len(values), cell] = values
         return rows
 
-    def _novelties(self, name: str, values: Any, ticks: int) -> Iterator[tuple[int, str | None]]:
+    def _first_appearances(self, name: str, values: Any, ticks: int) -> Iterator[tuple[int, str | None]]:
         has_categories = isinstance(values, list)
         filled = [value is not None for value in values] if has_categories else ~np.isnan(values)
         if not np.any(filled):
@@ -192,8 +193,8 @@ class Columns:
         elif name not in self.cells and row < ticks:
             yield row, None
 
-    def _wanted(self, columns: list[Column]) -> list[Column]:
-        """Sorted, so that the order of a mapping never matters."""
+    def _within_limits(self, columns: list[Column]) -> list[Column]:
+        """Those within the limits. They are sorted, so that the order of a mapping never matters."""
         columns = sorted(column for column in columns if column[1] is None or self._has_room(column[0]))
         count = len(self.cells) + len({name for name, _ in columns if name not in self.cells})
         if count > MOST_FEATURES:
@@ -203,6 +204,6 @@ class Columns:
     def _has_room(self, name: str) -> bool:
         return self._category_count < MOST_CATEGORIES_IN_ALL and len(self._categories.get(name, ())) < MOST_CATEGORIES
 
-    def _wrong_kind(self, name: str, value: Any, place: object) -> ValueError:
+    def _wrong_kind(self, name: str, value: object, place: object) -> ValueError:
         kind = "categorical" if name in self._categories else "numeric"
         return ValueError(f"feature {name!r} has been {kind} so far, but at {place} it is {value!r:.80}")

@@ -2,55 +2,60 @@
 
 This is ML-Poly (Gaillard, Stoltz and van Erven 2014) on the loss's gradient, with slow forgetting:
 
-    lead    = slope * (mixed - guess)       what the expert would have gained over the mixture
-    weight  ~ max(sum of lead, 0) / sum of lead^2
+    regret  = gradient * (mixed - prediction)       how much lower the expert's linearised loss was
+    weight  ~ max(sum of regret, 0) / sum of regret^2
 
-It has no rate to tune and no scale, and it gives a useless expert a weight of exactly zero.
+It has no learning rate and no units, and it gives a useless expert a weight of exactly zero.
 """
-
-from typing import Any
 
 import numpy as np
 
-from streamkernl.jit import Matrix, Record, Scratch, Vector, lanes, sqrt, stored, subroutine, total, where, zeros
+from streamkernl.jit import Matrix, Real, Record, Scratch, Vector, lanes, sqrt, stored, subroutine, total, where, zeros
 
-MEMORY = 1 - 1 / 4000
+DISCOUNT = 1 - 1 / 4000
 
 
 class Mixture(Record):
-    allowed: Scratch[Vector]  # [expert]: 1 or 0
-    favour: Scratch[Vector]  # [output]: a head start for expert 0, in standard deviations of its lead
-    lead: Matrix = stored("lead")  # [output, expert]
-    energy: Matrix = stored("energy")
+    allowed: Scratch[Vector]  # [expert]: 0 holds its weight at zero, and 1 does not
+    head_start: Scratch[Vector]  # [output]: added to expert 0's regret, in standard deviations of that regret
+    regret: Matrix = stored("lead")  # [output, expert]: discounted sums, as is the next
+    squared_regret: Matrix = stored("energy")
     weights: Matrix = stored("weights")
 
     def __init__(self, outputs: int, experts: int) -> None:
-        lead, energy, weights = zeros(np.float64, 3, outputs, experts)
-        allowed, favour = zeros(np.float64, experts), zeros(np.float64, outputs)
-        super().__init__(np.float64, allowed=allowed, favour=favour, lead=lead, energy=energy, weights=weights)
+        regret, squared_regret, weights = zeros(np.float64, 3, outputs, experts)
+        allowed, head_start = zeros(np.float64, experts), zeros(np.float64, outputs)
+        super().__init__(
+            np.float64,
+            allowed=allowed,
+            head_start=head_start,
+            regret=regret,
+            squared_regret=squared_regret,
+            weights=weights,
+        )
         allowed[:] = weights[:, 0] = 1
 
 
 @subroutine
-def mix(mixture: Mixture, output: int, guesses: Any) -> Any:
+def mix(mixture: Mixture, output: int, predictions: Vector) -> Real:
     mixed = 0.0
-    for j in lanes(len(guesses)):
-        mixed += mixture.weights[output, j] * guesses[j]
+    for j in lanes(len(predictions)):
+        mixed += mixture.weights[output, j] * predictions[j]
     return total(mixed)
 
 
 @subroutine
-def reweigh(mixture: Mixture, output: int, guesses: Any, mixed: Any, slope: Any) -> None:
-    """`slope` is the derivative of the loss by the forecast `mixed`, which was made from these guesses."""
-    lead, energy, weights = mixture.lead[output], mixture.energy[output], mixture.weights[output]
+def update_mixture(mixture: Mixture, output: int, predictions: Vector, mixed: Real, gradient: Real) -> None:
+    """`gradient` is the derivative of the loss with respect to `mixed`, the mixture of these predictions."""
+    regret, squared_regret, weights = mixture.regret[output], mixture.squared_regret[output], mixture.weights[output]
     mass = 0.0
-    for j in lanes(len(guesses)):
-        gained = slope * (mixed - guesses[j])
-        lead[j] = MEMORY * lead[j] + gained
-        energy[j] = MEMORY * energy[j] + gained * gained
-        standing = lead[j] + where(j == 0, mixture.favour[output] * sqrt(energy[j]), 0.0)
-        weights[j] = mixture.allowed[j] * max(standing, 0.0) / (energy[j] + 1e-20) + where(j == 0, 1e-30, 0.0)
+    for j in lanes(len(predictions)):
+        latest = gradient * (mixed - predictions[j])
+        regret[j] = DISCOUNT * regret[j] + latest
+        squared_regret[j] = DISCOUNT * squared_regret[j] + latest * latest
+        credited = regret[j] + where(j == 0, mixture.head_start[output] * sqrt(squared_regret[j]), 0.0)
+        weights[j] = mixture.allowed[j] * max(credited, 0.0) / (squared_regret[j] + 1e-20) + where(j == 0, 1e-30, 0.0)
         mass += weights[j]
-    share = 1 / total(mass)
-    for j in lanes(len(guesses)):
-        weights[j] *= share
+    normalizer = 1 / total(mass)
+    for j in lanes(len(predictions)):
+        weights[j] *= normalizer

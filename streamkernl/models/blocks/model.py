@@ -1,4 +1,4 @@
-"""What the models of raw data share: features that come and go, late linking, and checkpoints."""
+"""What the models of raw data share: features that first appear at any row, lazy compiling, and checkpoints."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -10,14 +10,14 @@ import numpy as np
 
 from streamkernl.atomic import complete
 from streamkernl.checkpoint import Arrays, Model, dump, restore
-from streamkernl.jit import Entry
+from streamkernl.jit import Entry, Record
 from streamkernl.limits import MOST_CATEGORIES_IN_ALL, MOST_FEATURES
 from streamkernl.models.blocks.columns import Column, Columns, Features, Table
 from streamkernl.models.blocks.snapshot import Snapshot, snapshots
 from streamkernl.settings import encode
 
 
-def to_bytes(value: Any) -> np.ndarray:
+def to_bytes(value: object) -> np.ndarray:
     return np.frombuffer(json.dumps(value, default=encode).encode(), np.uint8)
 
 
@@ -25,10 +25,10 @@ def from_bytes(array: np.ndarray) -> Any:
     return json.loads(array.tobytes())
 
 
-class Place:
-    """Says which row a model has come to. Only an error needs that, so it is not worked out sooner."""
+class CurrentRow:
+    """Prints as "row t" in an error message. It reads `t` only then, which keeps valid rows fast."""
 
-    def __init__(self, core: Any) -> None:
+    def __init__(self, core: Record) -> None:
         self._core = core
 
     def __str__(self) -> str:
@@ -36,7 +36,7 @@ class Place:
 
 
 class Rollback(NamedTuple):
-    """How a model stood before it admitted the columns of row `t`."""
+    """What is needed to remove the columns that were added for row `t`."""
 
     t: int
     columns: Columns
@@ -44,7 +44,7 @@ class Rollback(NamedTuple):
 
 
 class RawModel(Model):
-    """`core` is a record with a count `t`, a `scaler`, a `network` and a method `widen(new_columns)`.
+    """`core` is the compiled state: a record with `t`, a `scaler`, a `network` and a method `widen(new_columns)`.
 
     `widen` must replace arrays and never write into the old ones, so that it can be undone.
     """
@@ -55,7 +55,7 @@ class RawModel(Model):
 
     def __init__(self, core: Any) -> None:
         super().__init__()
-        self._core, self._place = core, Place(core)
+        self._core, self._current_row = core, CurrentRow(core)
         self.notes = {}
         self._columns = Columns()
         self._rollback: Rollback | None = None
@@ -67,6 +67,7 @@ class RawModel(Model):
         return self._core.t
 
     def _link(self) -> Entry:
+        """Compile or load the loop over ticks."""
         raise NotImplementedError
 
     def _make_row(self) -> None:
@@ -74,16 +75,16 @@ class RawModel(Model):
         raise NotImplementedError
 
     @cached_property
-    def _serve(self) -> Callable[..., int]:
+    def _run_ticks(self) -> Callable[..., int]:
         """Compiling waits for the first tick, so that making or loading a model is quick."""
         return self._link().call
 
-    def _compile(self) -> None:
-        """Call it before a tick inside `complete`, where Ctrl-C would have to wait for the compiler."""
-        _ = self._serve
+    def compile(self) -> None:
+        """Compile or load the model's code now, and not on its first tick."""
+        _ = self._run_ticks
 
     def _admit(self, wanted: list[Column]) -> None:
-        """Widen the model for the next row. `_settle` undoes this if that row is never learned."""
+        """Widen the model for the next row. `_commit_or_undo` undoes this if that row is never learned."""
         core, before = self._core, self._columns
         columns = Columns([*before.columns, *wanted])
         sources = [columns.cells[name] for name, _ in columns.columns]
@@ -96,15 +97,15 @@ class RawModel(Model):
             self._make_row()
             self._rollback = Rollback(core.t, before, [record for record in records if record.has_changed()])
         except BaseException:
-            complete(self._settle)  # at once, since a fleet runs the core without asking the model
+            complete(self._commit_or_undo)  # at once, since a fleet runs the compiled state directly
             raise
 
-    def _settle(self) -> None:
+    def _commit_or_undo(self) -> None:
         """Keep the latest columns if their row was learned, and drop them if an interrupt came first."""
         if self._rollback is not None:
-            complete(self._close, self._rollback)
+            complete(self._finish_rollback, self._rollback)
 
-    def _close(self, rollback: Rollback) -> None:
+    def _finish_rollback(self, rollback: Rollback) -> None:
         if self._core.t == rollback.t:
             for record in rollback.records:
                 record.restore()
@@ -114,33 +115,33 @@ class RawModel(Model):
 
     def _admitted_row(self, features: Features | None) -> list[float]:
         if self._rollback is not None:
-            self._settle()
-        row, wanted = self._columns.encode(features, self._place)
+            self._commit_or_undo()
+        row, wanted = self._columns.encode(features, self._current_row)
         if wanted:
             self._admit(wanted)
-            row, _ = self._columns.encode(features, self._place)
+            row, _ = self._columns.encode(features, self._current_row)
         return row
 
-    def _stretches(self, table: Table, ticks: int, longest: int, cuts: Iterable[int] = ()) -> Iterator[tuple[int, int]]:
-        """Cut a table's rows where columns arrive, and admit those, just as single ticks would.
+    def _chunks(self, table: Table, ticks: int, longest: int, cuts: Iterable[int] = ()) -> Iterator[tuple[int, int]]:
+        """Split a table's rows into ranges wherever new columns appear, and add those as single ticks would.
 
-        No stretch is longer than `longest`, so Ctrl-C is heard and the encoded rows stay small.
+        No range is longer than `longest`, so Ctrl-C acts soon and the encoded rows stay small.
         """
-        self._settle()
+        self._commit_or_undo()
         arrivals = self._columns.arrivals(table, ticks)
         for first, stop in pairwise(sorted({*range(0, ticks, longest), *arrivals, *cuts, ticks})):
             if first in arrivals:
                 self._admit(arrivals[first])
             yield first, stop
-            self._settle()
+            self._commit_or_undo()
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
         return f"{type(self).__name__}({arguments})"
 
     def _state(self) -> Arrays:
-        self._settle()
-        complete(self._core.network.learner.network.clear_spare)
+        self._commit_or_undo()
+        complete(self._core.network.clear_scratch)
         return {"columns": to_bytes(self._columns.columns), "notes": to_bytes(self.notes), **dump(self._core)}
 
     def _restore(self, arrays: Arrays, version: int) -> None:

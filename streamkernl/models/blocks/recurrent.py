@@ -1,29 +1,28 @@
 """A recurrent network inside another model's compiled tick. It runs on the learner's own compiled code."""
 
-from typing import Any
-
 import numpy as np
 
 from streamkernl.engine.buffers import Buffers
 from streamkernl.engine.config import Config
+from streamkernl.engine.lookahead import Lookahead, keep_state, load_state, spare_state
 from streamkernl.engine.state import LearnerState
 from streamkernl.engine.ticks import CONTINUE, LEARN, PREDICT, run_ticks
 from streamkernl.jit import (
     Matrix,
+    Real,
     Record,
     Scratch,
     Size,
     Vector,
     call,
     clamp,
-    copy,
     entry,
     kernel,
     stored,
     subroutine,
     zeros,
 )
-from streamkernl.models.blocks.scaler import Scaler
+from streamkernl.models.blocks.scaler import FeatureScaler
 
 LARGEST_INPUT = 10.0  # with bounded inputs and bounded errors, a tick cannot overflow
 
@@ -31,10 +30,9 @@ LARGEST_INPUT = 10.0  # with bounded inputs and bounded errors, a tick cannot ov
 class Recurrent(Record):
     learner: LearnerState = stored("machine")
     row: Scratch[Buffers]
-    routine: Size  # the address of the learner's `run_ticks`
+    routine: Size  # the address of the learner's compiled loop over ticks
     inputs: Vector = stored("inputs")  # shares its memory with `row`
-    front: Matrix = stored("front")  # [variable, unit]: a state that runs ahead of the labels
-    borrowed: Scratch[Matrix]  # [variable, unit]: a state that the caller keeps
+    lookahead_state: Matrix = stored("front")  # [variable, unit]: that of `saved_lookahead`, if the model has one
 
     def __init__(self, config: Config) -> None:
         real, (cell,) = config.dtype, config.cells
@@ -44,9 +42,29 @@ class Recurrent(Record):
             learner=LearnerState(config).initialise(),
             row=Buffers.of(inputs, targets, config.n_outputs),
             inputs=inputs[0, 0],
-            front=zeros(real, len(cell.variables), cell.units),
-            borrowed=zeros(real, len(cell.variables), cell.units),
+            lookahead_state=zeros(real, len(cell.variables), cell.units),
         )
+
+    def new_lookahead(self) -> Lookahead:
+        return Lookahead(self.learner.network)
+
+    def saved_lookahead(self) -> Lookahead:
+        """One whose state goes into checkpoints. A model may have only one."""
+        lookahead = self.new_lookahead()
+        (self.lookahead_state,) = lookahead.layers
+        return lookahead
+
+    def set_output_bias(self, outputs: slice, bias: float) -> None:
+        for output in range(self.learner.config.n_outputs)[outputs]:
+            self.learner.network.readout.bias.value[0, output, 0] = bias
+
+    def scale_input_weights(self, gain: float) -> None:
+        (layer,) = self.learner.network.layers
+        layer.blocks[0].weights.value[:, :, layer.units + 1 :].memory[...] *= gain
+
+    def clear_scratch(self) -> None:
+        """Wipe what predictions have left, so that they do not show in a checkpoint."""
+        self.learner.network.clear_spare()
 
     def link(self) -> None:
         self.learner.link()
@@ -54,30 +72,25 @@ class Recurrent(Record):
 
 
 @kernel
-def _spare_state(network: Recurrent) -> Any:
-    return network.learner.network.layers[0].tape.state[network.learner.network.depth]
+def hidden(network: Recurrent) -> Vector:
+    """The hidden state that the latest prediction was read from."""
+    return spare_state(network.learner.network, 0)[0]
 
 
 @kernel
-def hidden(network: Recurrent) -> Any:
-    """The units' outputs behind the latest prediction."""
-    return _spare_state(network)[0]
-
-
-@kernel
-def outputs(network: Recurrent) -> Any:
+def outputs(network: Recurrent) -> Vector:
     return network.row.predictions[0, 0]
 
 
 @subroutine
-def show_features(network: Recurrent, first: int, scaler: Scaler) -> None:
+def set_features(network: Recurrent, first: int, scaler: FeatureScaler) -> None:
     """Fill the inputs from `first` on with the scaled features. If there are too many, some share an input."""
     inputs = network.inputs
     for k in range(first, len(inputs)):
-        level = 0.0
-        for column in range(k - first, len(scaler.level), len(inputs) - first):
-            level += scaler.level[column]
-        inputs[k] = clamp(level, -LARGEST_INPUT, LARGEST_INPUT)
+        summed = 0.0
+        for column in range(k - first, len(scaler.scaled), len(inputs) - first):
+            summed += scaler.scaled[column]
+        inputs[k] = clamp(summed, -LARGEST_INPUT, LARGEST_INPUT)
 
 
 @kernel
@@ -87,24 +100,15 @@ def predict(network: Recurrent) -> None:
 
 
 @kernel
-def predict_from(network: Recurrent, state: Any) -> None:
-    """Predict from `inputs` and this state, in place of the network's own."""
-    spare = _spare_state(network)
-    for variable in range(len(spare)):
-        copy(spare[variable], state[variable])
+def predict_ahead(network: Recurrent, lookahead: Lookahead, is_ahead: int) -> None:
+    """Predict from `inputs` while labels are late, and advance only `lookahead`."""
+    load_state(lookahead, network.learner.network, is_ahead)
     call(network.routine, network.learner, network.row, CONTINUE, 0, 0, 1)
+    keep_state(lookahead, network.learner.network)
 
 
 @kernel
-def keep_state(network: Recurrent, state: Any) -> None:
-    """Copy out the state that the latest prediction led to."""
-    spare = _spare_state(network)
-    for variable in range(len(spare)):
-        copy(state[variable], spare[variable])
-
-
-@kernel
-def learn(network: Recurrent, target: Any) -> None:
-    """Make a whole tick of `inputs`. A target of NaN only advances the state."""
+def learn(network: Recurrent, target: Real) -> None:
+    """Run a whole tick on `inputs`. A target of NaN only advances the state."""
     network.row.targets[0, 0, 0] = target
     call(network.routine, network.learner, network.row, LEARN, 0, 0, 1)

@@ -1,109 +1,118 @@
-"""From a row of raw features to numbers near one, by running statistics.
+"""Standardizes rows of raw features by robust running statistics.
 
 A row has a cell for each feature: its value, the column of its category, or NaN. A numeric feature has one
 column, and a categorical one has a column for each category.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from streamkernl.jit import Indices, Record, Scratch, Vector, clamp, kernel, stored, subroutine, zeros
-from streamkernl.models.blocks.gauge import PATIENCE, REACH, Gauges, measure, pace, widened
+from streamkernl.jit import Indices, Real, Record, Scratch, Vector, clamp, kernel, stored, subroutine, zeros
+from streamkernl.models.blocks.running_scale import (
+    OUTLIER_RATIO,
+    PATIENCE,
+    RunningScales,
+    averaging_rate,
+    update_scale,
+    widened,
+)
 
-SPAN = 2000.0
-_STATISTICS = ("center", "last", "count", "age", "presence", "far", "level", "change")
+WINDOW = 2000.0
+_STATISTICS = ("center", "last", "count", "age", "presence", "outlier_run", "scaled", "scaled_step")
 
 
-class Scaler(Record):
+class FeatureScaler(Record):
     source: Scratch[Indices]  # [column]: its cell in a row
     is_category: Scratch[Indices]
-    spread: Gauges = stored("spread")  # of the distance from the center
-    stride: Gauges = stored("stride")  # of the change from the last value; for a rare flag it is the better scale
+    spread: RunningScales = stored("spread")  # of the distance from the center
+    step: RunningScales = stored("stride")  # of the change between values, which suits a rare flag better
     center: Vector = stored("center")
     last: Vector = stored("last")
-    count: Vector = stored("count")  # values so far
-    age: Vector = stored("age")  # ticks so far
-    presence: Vector = stored("presence")  # the share of ticks with a value
-    far: Vector = stored("far")  # the present run of outliers
-    level: Scratch[Vector]  # what `read` gives
-    change: Scratch[Vector]
+    count: Vector = stored("count")  # values so outlier_run
+    age: Vector = stored("age")  # ticks so outlier_run
+    presence: Vector = stored("presence")  # the fraction of ticks with a value
+    outlier_run: Vector = stored("far")  # consecutive outliers
+    scaled: Scratch[Vector]  # [column]: the latest row, standardized or one-hot
+    scaled_step: Scratch[Vector]  # its change from the row before
 
     def __init__(self) -> None:
         nothing = np.zeros(0, np.int64)
-        gauges = {name: Gauges(0, SPAN) for name in ("spread", "stride")}
+        scales = {name: RunningScales(0, WINDOW) for name in ("spread", "step")}
         vectors = {name: zeros(np.float64, 0) for name in _STATISTICS}
-        super().__init__(np.float64, source=nothing, is_category=nothing, **gauges, **vectors)
+        super().__init__(np.float64, source=nothing, is_category=nothing, **scales, **vectors)
 
     def widen(self, sources: Sequence[int], are_categories: Sequence[bool]) -> None:
         self.source, self.is_category = np.array(sources, np.int64), np.array(are_categories, np.int64)
         self.spread.widen(len(sources))
-        self.stride.widen(len(sources))
+        self.step.widen(len(sources))
         for name in _STATISTICS:
             setattr(self, name, widened(getattr(self, name), len(sources)))
 
 
 @kernel
-def scale_of(scaler: Scaler, column: int) -> Any:
-    return max(scaler.spread.size[column], scaler.stride.size[column])
+def scale_of(scaler: FeatureScaler, column: int) -> Real:
+    return max(scaler.spread.scale[column], scaler.step.scale[column])
 
 
 @kernel
-def in_units(distance: Any, unit: Any) -> Any:
-    return clamp(distance / unit, -REACH, REACH) if unit > 0 else 0.0
+def normalized(distance: Real, unit: Real) -> Real:
+    """`distance / unit`, with outliers clipped."""
+    return clamp(distance / unit, -OUTLIER_RATIO, OUTLIER_RATIO) if unit > 0 else 0.0
 
 
 @subroutine
-def change_to(scaler: Scaler, column: int, cell: Any) -> Any:
-    """The step from a column's last value to this cell, which is not missing."""
+def step_to(scaler: FeatureScaler, column: int, cell: Real) -> Real:
+    """The scaled change from a column's last value to this cell, which must not be NaN."""
     if scaler.is_category[column]:
         return (1.0 if cell == column else 0.0) - scaler.last[column]
-    return in_units(cell - scaler.last[column], scaler.stride.size[column])
+    return normalized(cell - scaler.last[column], scaler.step.scale[column])
 
 
 @subroutine
-def read(scaler: Scaler, row: Any) -> None:
-    """Fill `level` and `change`, and learn nothing. A missing value reads as a typical one, and so does the first."""
+def scale_row(scaler: FeatureScaler, row: Vector) -> None:
+    """Fill `scaled` and `scaled_step`, and learn nothing. A missing value gives 0, as does a column's first."""
     for column in range(len(scaler.source)):
-        cell, level, change = row[scaler.source[column]], 0.0, 0.0
+        cell, scaled, scaled_step = row[scaler.source[column]], 0.0, 0.0
         if cell == cell and scaler.count[column] > 0:
-            change = change_to(scaler, column, cell)
+            scaled_step = step_to(scaler, column, cell)
             if scaler.is_category[column]:
-                level = 1.0 if cell == column else 0.0
+                scaled = 1.0 if cell == column else 0.0
             else:
-                # Where a feature is usually left out, as words are from a count, its presence is the news.
-                level = in_units(cell - scaler.center[column], scale_of(scaler, column)) + 1 - scaler.presence[column]
-        scaler.level[column], scaler.change[column] = level, change
+                # A sparse feature, such as a word count, is informative just by being present.
+                scaled = (
+                    normalized(cell - scaler.center[column], scale_of(scaler, column)) + 1 - scaler.presence[column]
+                )
+        scaler.scaled[column], scaler.scaled_step[column] = scaled, scaled_step
 
 
 @subroutine
-def adapt(scaler: Scaler, row: Any) -> None:
+def update_scaler(scaler: FeatureScaler, row: Vector) -> None:
     for column in range(len(scaler.source)):
         cell = row[scaler.source[column]]
         if not scaler.is_category[column]:
-            _adapt_number(scaler, column, cell)
+            _update_number(scaler, column, cell)
         elif cell == cell:
             scaler.last[column] = 1.0 if cell == column else 0.0
             scaler.count[column] += 1
 
 
 @kernel
-def _adapt_number(scaler: Scaler, column: int, value: Any) -> None:
+def _update_number(scaler: FeatureScaler, column: int, value: Real) -> None:
     scaler.age[column] += 1
     present = 1.0 if value == value else 0.0
-    scaler.presence[column] += pace(scaler.age[column], SPAN) * (present - scaler.presence[column])
+    scaler.presence[column] += averaging_rate(scaler.age[column], WINDOW) * (present - scaler.presence[column])
     if present == 0:
         return
-    if scaler.count[column] > 0 and measure(scaler.stride, column, value - scaler.last[column]):
-        scaler.count[column] = scaler.spread.size[column] = 0.0  # on a new scale the old center means nothing
+    if scaler.count[column] > 0 and update_scale(scaler.step, column, value - scaler.last[column]):
+        scaler.count[column] = scaler.spread.scale[column] = 0.0  # on a new scale the old center means nothing
     scaler.count[column] += 1
     scaler.last[column] = value
-    distance, reach = value - scaler.center[column], REACH * scale_of(scaler, column)
-    scaler.far[column] = scaler.far[column] + 1 if abs(distance) > reach else 0.0
-    if scaler.count[column] == 1 or scaler.far[column] >= PATIENCE:  # the level is new, or has shifted for good
-        scaler.center[column], scaler.far[column], scaler.count[column] = value, 0.0, 1.0
-    elif scaler.far[column] <= 1:
-        distance = clamp(distance, -reach, reach)
-        scaler.center[column] += pace(scaler.count[column], SPAN) * distance
-        measure(scaler.spread, column, distance)
+    distance, limit = value - scaler.center[column], OUTLIER_RATIO * scale_of(scaler, column)
+    scaler.outlier_run[column] = scaler.outlier_run[column] + 1 if abs(distance) > limit else 0.0
+    if scaler.count[column] == 1 or scaler.outlier_run[column] >= PATIENCE:  # the first value, or a level shift
+        scaler.center[column], scaler.outlier_run[column], scaler.count[column] = value, 0.0, 1.0
+    elif scaler.outlier_run[column] <= 1:
+        distance = clamp(distance, -limit, limit)
+        scaler.center[column] += averaging_rate(scaler.count[column], WINDOW) * distance
+        update_scale(scaler.spread, column, distance)

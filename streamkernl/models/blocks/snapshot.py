@@ -25,7 +25,7 @@ class Snapshot:
 
 
 def snapshots(record: Record, but: Record) -> Iterator[Snapshot]:
-    """Of a record and all below it, apart from one branch."""
+    """A snapshot of a record and of each descendant, apart from the branch `but`."""
     if record is not but:
         yield Snapshot(record)
         for _, child in record.children():

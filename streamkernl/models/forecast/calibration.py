@@ -29,8 +29,8 @@ from streamkernl.jit import (
     subroutine,
     zeros,
 )
-from streamkernl.models.blocks.gauge import REACH, SMALLEST, pace
-from streamkernl.models.blocks.scaler import in_units
+from streamkernl.models.blocks.running_scale import OUTLIER_RATIO, SMALLEST, averaging_rate
+from streamkernl.models.blocks.scaler import normalized
 from streamkernl.models.forecast.changes import Changes, base
 from streamkernl.models.forecast.experts import slot_before
 from streamkernl.models.forecast.trust import Trust, credit, hedged
@@ -120,17 +120,17 @@ def judge(calibration: Calibration, value: Any, steady_unit: Any, adapts: Any) -
             _adapt(calibration, step, error / issued[SCALE], above, below)
             plain = value - calibration.pushed[slot]
             credit(
-                calibration.trust, step, in_units(abs(plain - issued[SAFE]) - abs(plain - issued[BOLD]), steady_unit)
+                calibration.trust, step, normalized(abs(plain - issued[SAFE]) - abs(plain - issued[BOLD]), steady_unit)
             )
 
 
 @kernel
 def _adapt(calibration: Calibration, step: int, error: Any, above: Any, below: Any) -> None:
     calibration.count[step] += 1
-    error = min(error, REACH * max(calibration.usual[1, step], 0.1))
+    error = min(error, OUTLIER_RATIO * max(calibration.usual[1, step], 0.1))
     for k in range(len(calibration.usual)):
         # Errors far ahead overlap, so it takes more of them to say as much.
-        share = pace(calibration.count[step] + 3, ERROR_SPANS[k] * (step + 1))
+        share = averaging_rate(calibration.count[step] + 3, ERROR_SPANS[k] * (step + 1))
         calibration.usual[k, step] += share * (error - calibration.usual[k, step])
     rate = RATE / sqrt(step + 1.0)
     calibration.width[step] = clamp(calibration.width[step] + rate * (above + below - 1 + calibration.level), -5.0, 5.0)
@@ -143,7 +143,7 @@ def issue(calibration: Calibration, changes: Changes, offsets: Any, events: Any,
 
     `events` are raw amounts to add in either case.
     """
-    horizon, unit, gap = len(calibration.baseline), changes.unit.size[0], changes.gap
+    horizon, unit, gap = len(calibration.baseline), changes.unit.scale[0], changes.gap
     slot = calibration.slot = slot_before(calibration.slot, horizon - 1, horizon)
     calibration.baseline[slot], calibration.pushed[slot] = changes.last, 0.0
     for step in range(horizon):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamkernl.jit import Real, Record, clamp, kernel, stored, subroutine
-from streamkernl.models.blocks.gauge import REACH, SMALLEST, Gauges, measure
+from streamkernl.models.blocks.running_scale import OUTLIER_RATIO, SMALLEST, RunningScales, update_scale
 
 TRACE = 0.2  # of the limit: enough to learn an outlier that recurs on schedule
 FORESEEN = 8.0  # a change this many times the forecast one is no outlier
@@ -18,8 +18,8 @@ NEW_SCALE = 4.0  # when the two units differ by this factor, the steady one forg
 
 
 class Changes(Record):
-    unit: Gauges = stored("unit")  # the usual change, lately
-    steady_unit: Gauges = stored("steady_unit")
+    unit: RunningScales = stored("unit")  # the usual change, lately
+    steady_unit: RunningScales = stored("steady_unit")
     anchor: Real = stored("anchor")  # the present level, less the excess; a missing value is replaced by its forecast
     excess: Real = stored("excess")
     persistence: Real = stored("persistence")  # the share of an excess that has usually stayed
@@ -30,7 +30,7 @@ class Changes(Record):
     idle: int = stored("idle")  # ticks since the series was seen to move
 
     def __init__(self) -> None:
-        gauges = {"unit": Gauges(1, 100), "steady_unit": Gauges(1, 2000)}
+        gauges = {"unit": RunningScales(1, 100), "steady_unit": RunningScales(1, 2000)}
         super().__init__(np.float64, persistence=1, **gauges)
         self.reset()
 
@@ -67,15 +67,15 @@ def take(changes: Changes, value: Any, foreseen: Any) -> Any:
         changes.outliers += 1
         changes.persistence += max(1 / (changes.outliers + 1), 0.05) * (stayed - changes.persistence)
     change = clean = value - changes.anchor
-    limit = REACH * changes.unit.size[0] + FORESEEN * foreseen
+    limit = OUTLIER_RATIO * changes.unit.scale[0] + FORESEEN * foreseen
     if limit > 0 and abs(change) > limit:
         clean = limit * max(TRACE, limit / abs(change)) * (1 if change > 0 else -1)
     changes.excess = change - clean
     changes.anchor = value if changes.excess == 0 else changes.anchor + clean
     if changes.idle == 0 and abs(change) >= SMALLEST:
-        measure(changes.unit, 0, change)
-        measure(changes.steady_unit, 0, change)
-        if not 1 / NEW_SCALE < changes.steady_unit.size[0] / changes.unit.size[0] < NEW_SCALE:
-            changes.steady_unit.count[0] = min(changes.steady_unit.count[0], changes.unit.span)
+        update_scale(changes.unit, 0, change)
+        update_scale(changes.steady_unit, 0, change)
+        if not 1 / NEW_SCALE < changes.steady_unit.scale[0] / changes.unit.scale[0] < NEW_SCALE:
+            changes.steady_unit.count[0] = min(changes.steady_unit.count[0], changes.unit.window)
     changes.last, changes.gap, changes.pushed = value, 0, 0.0
     return clean

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from streamkernl.jit import Record, Vector, clamp, sqrt, stored, subroutine, zeros
-from streamkernl.models.blocks.gauge import widened
 from streamkernl.models.blocks.regression import Regression
+from streamkernl.models.blocks.running_scale import widened
 
 THRESHOLD = 14.0
 LARGEST_SCORE = 5.0  # it takes four gross errors to pass the threshold, so a lone outlier never does

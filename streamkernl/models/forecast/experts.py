@@ -20,11 +20,11 @@ from streamkernl.engine.config import Config
 from streamkernl.jit import Cube, Matrix, Record, Size, Vector, clamp, kernel, stored, subroutine, zeros
 from streamkernl.models.blocks import recurrent
 from streamkernl.models.blocks.columns import Column
-from streamkernl.models.blocks.gauge import REACH, pace
-from streamkernl.models.blocks.mixture import Mixture, mix, reweigh
+from streamkernl.models.blocks.mixture import Mixture, mix, update_mixture
 from streamkernl.models.blocks.recurrent import LARGEST_INPUT, Recurrent
-from streamkernl.models.blocks.regression import Regression, estimate, fit, pass_over
-from streamkernl.models.blocks.scaler import Scaler, in_units
+from streamkernl.models.blocks.regression import Regression, estimate, fit, skip_slot
+from streamkernl.models.blocks.running_scale import OUTLIER_RATIO, averaging_rate
+from streamkernl.models.blocks.scaler import FeatureScaler, normalized
 from streamkernl.models.forecast.analogues import FARTHEST, VIEWS, Analogues, consult, extend, past_change
 from streamkernl.models.forecast.cusum import Cusum, watch
 from streamkernl.optimizers import Plastic
@@ -93,7 +93,7 @@ class Experts(Record):
         allowed[LINEAR], allowed[NETWORK], allowed[HEAD] = (part in parts for part in ("linear", "network", "head"))
         allowed[ANALOGUES:] = self.uses_analogues
         # Errors many steps ahead overlap, so a lead over the last value is weaker evidence than it looks.
-        self.mixture.favour[:] = 0.3 * np.sqrt(np.arange(horizon))
+        self.mixture.head_start[:] = 0.3 * np.sqrt(np.arange(horizon))
 
     def widen(self, columns: Sequence[Column]) -> None:
         self.linear.add_inputs([FEATURE_PRIOR] * linear_inputs(columns))
@@ -146,10 +146,12 @@ def learn(experts: Experts, change: Any, trusted: Any) -> None:
             fit(experts.head, step, slot, target)
             mixed = experts.mixed[slot, step]
             if mixed != target:
-                reweigh(experts.mixture, step, experts.guesses[slot, step], mixed, 1.0 if mixed > target else -1.0)
+                update_mixture(
+                    experts.mixture, step, experts.guesses[slot, step], mixed, 1.0 if mixed > target else -1.0
+                )
     if not trusted:
-        pass_over(experts.linear, latest)
-        pass_over(experts.head, latest)
+        skip_slot(experts.linear, latest)
+        skip_slot(experts.head, latest)
     if experts.uses_network:
         guess = experts.guesses[latest, 0, NETWORK]
         # Magnified tenfold, the error is nearly always where Huber's loss is the absolute one.
@@ -158,7 +160,7 @@ def learn(experts: Experts, change: Any, trusted: Any) -> None:
 
 
 @subroutine
-def look_ahead(experts: Experts, change: Any, unit: Any, steady_unit: Any, scaler: Scaler) -> None:
+def look_ahead(experts: Experts, change: Any, unit: Any, steady_unit: Any, scaler: FeatureScaler) -> None:
     """Move on by a raw change, and fill the next slot with forecasts in this unit."""
     horizon, analogues, before = len(experts.unit), experts.analogues, experts.slot
     rescale = min(experts.unit[before] / unit, FARTHEST)
@@ -173,12 +175,12 @@ def look_ahead(experts: Experts, change: Any, unit: Any, steady_unit: Any, scale
             consult(analogues, view)
     guesses = experts.guesses[slot]
     _gather_signals(experts, moved, rescale)
-    _gather_features(experts.linear.inputs[slot, LINEAR_OWN:], scaler, min(steady_unit / unit, REACH))
+    _gather_features(experts.linear.inputs[slot, LINEAR_OWN:], scaler, min(steady_unit / unit, OUTLIER_RATIO))
     for step in range(horizon):
         guesses[step, LINEAR] = _bounded(estimate(experts.linear, step, slot), step) * experts.uses_linear
     if experts.uses_network:
         _run_network(experts, miss * experts.uses_linear, scaler)
-    experts.head.inputs[slot, HEAD_OWN] = clamp(guesses[0, LINEAR], -REACH, REACH)
+    experts.head.inputs[slot, HEAD_OWN] = clamp(guesses[0, LINEAR], -OUTLIER_RATIO, OUTLIER_RATIO)
     for step in range(horizon):
         guesses[step, HEAD] = _bounded(estimate(experts.head, step, slot), step)
         guesses[step, NETWORK] = experts.head.inputs[slot, HEAD_OWN + 1]
@@ -201,33 +203,33 @@ def _gather_signals(experts: Experts, moved: Any, rescale: Any) -> None:
         x[2 * view], x[2 * view + 1] = paths[view, 1] - paths[view, 0], paths[view, 0]
     for k in range(len(experts.lift)):
         lift = clamp(experts.lift[k] * rescale + moved, -FARTHEST, FARTHEST)
-        experts.lift[k] = lift = lift * (1 - pace(experts.ticks + 1, LEVEL_SPANS[k]))
+        experts.lift[k] = lift = lift * (1 - averaging_rate(experts.ticks + 1, LEVEL_SPANS[k]))
         swing = min(experts.swing[k] * rescale, FARTHEST)
-        experts.swing[k] = swing = swing + pace(experts.ticks, LEVEL_SPANS[0]) * (abs(lift) - swing)
-        x[2 * len(paths) + k] = in_units(lift, swing)
+        experts.swing[k] = swing = swing + averaging_rate(experts.ticks, LEVEL_SPANS[0]) * (abs(lift) - swing)
+        x[2 * len(paths) + k] = normalized(lift, swing)
     x[SIGNALS] = 1.0
     for ago in range(LINEAR_LAGS):
         x[SIGNALS + 1 + ago] = past_change(experts.analogues, ago)
     for k in range(LINEAR_OWN):
-        x[k] = clamp(x[k], -REACH, REACH)
+        x[k] = clamp(x[k], -OUTLIER_RATIO, OUTLIER_RATIO)
     for k in range(HEAD_OWN):
         experts.head.inputs[experts.slot, k] = x[k]
 
 
 @kernel
-def _gather_features(x: Any, scaler: Scaler, steadiness: Any) -> None:
+def _gather_features(x: Any, scaler: FeatureScaler, steadiness: Any) -> None:
     """A feature's effect is fixed in raw terms, so its size in units moves against the unit."""
     k = 0
-    for column in range(len(scaler.level)):
-        x[k] = steadiness * scaler.level[column]
+    for column in range(len(scaler.scaled)):
+        x[k] = steadiness * scaler.scaled[column]
         k += 1
         if not scaler.is_category[column]:
-            x[k] = steadiness * scaler.change[column]
+            x[k] = steadiness * scaler.scaled_step[column]
             k += 1
 
 
 @kernel
-def _run_network(experts: Experts, miss: Any, scaler: Scaler) -> None:
+def _run_network(experts: Experts, miss: Any, scaler: FeatureScaler) -> None:
     network, x, head = experts.network, experts.linear.inputs[experts.slot], experts.head.inputs[experts.slot]
     for k in range(SIGNALS):
         network.inputs[k] = x[k]
@@ -236,7 +238,7 @@ def _run_network(experts: Experts, miss: Any, scaler: Scaler) -> None:
     network.inputs[SIGNALS + 2] = miss
     for k in range(NETWORK_OWN):
         network.inputs[k] = clamp(network.inputs[k], -LARGEST_INPUT, LARGEST_INPUT)
-    recurrent.show_features(network, NETWORK_OWN, scaler)
+    recurrent.set_features(network, NETWORK_OWN, scaler)
     recurrent.predict(network)
     head[HEAD_OWN + 1] = recurrent.outputs(network)[0]
     for k in range(UNITS):

@@ -65,11 +65,11 @@ class Forecaster(RawModel):
         `features` maps names to this tick's numbers and categories. `ahead` is as in `predict`.
         """
         with self._lock:
-            value, rows = as_number(value, "value", self._place), 1
+            value, rows = as_number(value, "value", self._current_row), 1
             if features is not None or ahead is not None or self._columns.cells:
                 rows = self._put_features(features, ahead)
             self._value[0] = value
-            self._serve(self._core.address, self._row.address, rows, 0, 0, 1)
+            self._run_ticks(self._core.address, self._row.address, rows, 0, 0, 1)
             return Forecast(self._result.copy())
 
     def predict(self, ahead: Ahead = None) -> Forecast:
@@ -83,7 +83,7 @@ class Forecaster(RawModel):
             if future:
                 self._row.features[: len(future)] = future
             self._result[:FORECASTS] = math.nan
-            self._serve(self._core.address, self._row.address, len(future), 0, 0, 0)
+            self._run_ticks(self._core.address, self._row.address, len(future), 0, 0, 0)
             return Forecast(self._result.copy())
 
     def stream(self, values: Iterable[Any], features: Iterable[Features | None] | None = None) -> Iterator[Forecast]:
@@ -165,10 +165,10 @@ class Forecaster(RawModel):
 
     def _run(self, values: np.ndarray, table: Table) -> np.ndarray:
         results = np.empty((len(values), len(self._result)))
-        for first, stop in self._stretches(table, len(values), 1 + 8192 // self.horizon):
+        for first, stop in self._chunks(table, len(values), 1 + 8192 // self.horizon):
             rows = self._columns.encode_table(table, first, stop + self.horizon)
             sheet = Sheet.of(values[None, first:stop], rows, results[None, first:stop])
-            self._serve(self._core.address, sheet.address, len(rows), 0, 0, stop - first)
+            self._run_ticks(self._core.address, sheet.address, len(rows), 0, 0, stop - first)
         return results
 
     def _make_row(self) -> None:

@@ -74,7 +74,7 @@ class KeyedForecaster(Model):
         with self._lock:
             self._check_count([key])
             forecaster = self._forecaster_of(key)
-            _, new = forecaster._columns.encode(features, forecaster._place)
+            _, new = forecaster._columns.encode(features, forecaster._current_row)
             if new or key not in self:
                 self._check_memory({key: self._bytes_with(forecaster, new)})
             forecast = forecaster.update(value, features, ahead)

@@ -13,9 +13,16 @@ import numpy as np
 from streamkernl.jit import Indices, Record, Scratch, Vector, clamp, kernel, stored, subroutine, zeros
 from streamkernl.limits import LARGEST_VALUE
 from streamkernl.models.blocks.columns import Column
-from streamkernl.models.blocks.gauge import PATIENCE, REACH, SLIGHT, Gauges, measure, widened
-from streamkernl.models.blocks.regression import Regression, absorb, correct, estimate
-from streamkernl.models.blocks.scaler import Scaler, change_to
+from streamkernl.models.blocks.regression import Regression, estimate, update_covariance, update_weights
+from streamkernl.models.blocks.running_scale import (
+    OUTLIER_RATIO,
+    PATIENCE,
+    SMALL_RATIO,
+    RunningScales,
+    update_scale,
+    widened,
+)
+from streamkernl.models.blocks.scaler import FeatureScaler, step_to
 from streamkernl.models.forecast.cusum import Cusum, watch
 
 PRIOR = 10.0
@@ -27,8 +34,8 @@ LARGEST_WEIGHT = 2 * LARGEST_VALUE
 
 class Known(Record):
     columns: Scratch[Indices]
-    unit: Gauges = stored("unit")  # the usual error
-    noise: Gauges = stored("noise", since=2)  # the same, lately: rows from quiet times count for more
+    unit: RunningScales = stored("unit")  # the usual error
+    noise: RunningScales = stored("noise", since=2)  # the same, lately: rows from quiet times count for more
     # the present run of changes that were slight beside their forecasts
     overshoots: int = stored("overshoots", since=2)
     regression: Regression = stored("regression")
@@ -40,8 +47,8 @@ class Known(Record):
         super().__init__(
             np.float64,
             columns=np.zeros(0, np.int64),
-            unit=Gauges(1, 10_000),
-            noise=Gauges(1, 100),
+            unit=RunningScales(1, 10_000),
+            noise=RunningScales(1, 100),
             regression=Regression([], DRIFT),
             cusum=Cusum(),
             strides=zeros(np.float64, 0),
@@ -61,7 +68,7 @@ class Known(Record):
 
     def convert_weights(self) -> None:
         """Format 1 kept the weights in `unit`, which was the series' usual change."""
-        self.regression.weights[:] *= self.unit.size[0]
+        self.regression.weights[:] *= self.unit.scale[0]
 
 
 @kernel
@@ -71,12 +78,12 @@ def start_from_now(known: Known) -> None:
 
 
 @subroutine
-def effect_of(known: Known, scaler: Scaler, row: Any) -> Any:
+def effect_of(known: Known, scaler: FeatureScaler, row: Any) -> Any:
     """The raw effect of moving from the last values to this row. What it leaves out stays as last given."""
     for k in range(len(known.columns)):
         cell = row[scaler.source[known.columns[k]]]
         if cell == cell:
-            known.regression.inputs[0, k] = change_to(scaler, known.columns[k], cell)
+            known.regression.inputs[0, k] = step_to(scaler, known.columns[k], cell)
     return estimate(known.regression, 0, 0)
 
 
@@ -88,19 +95,19 @@ def learn_effect(known: Known, change: Any, expected: Any) -> Any:
     """
     regression, effect = known.regression, estimate(known.regression, 0, 0)
     if change != 0:
-        known.overshoots = known.overshoots + 1 if abs(change) < SLIGHT * (abs(effect) + abs(expected)) else 0
+        known.overshoots = known.overshoots + 1 if abs(change) < SMALL_RATIO * (abs(effect) + abs(expected)) else 0
     if known.overshoots >= PATIENCE:
         _start_afresh(known)
         return 0.0
     error = change - expected - effect
-    measure(known.unit, 0, error)
-    measure(known.noise, 0, error)
-    unit = known.unit.size[0]
+    update_scale(known.unit, 0, error)
+    update_scale(known.noise, 0, error)
+    unit = known.unit.scale[0]
     if unit > 0:
-        error, noise = clamp(error / unit, -LARGEST, LARGEST), clamp(known.noise.size[0] / unit, 1 / LARGEST, LARGEST)
+        error, noise = clamp(error / unit, -LARGEST, LARGEST), clamp(known.noise.scale[0] / unit, 1 / LARGEST, LARGEST)
         explained = watch(known.cusum, regression, 0, error, noise)
-        absorb(regression, 0, noise * noise * max(abs(error) / max(explained, noise), KNEE))
-        correct(regression, 0, 0, error * unit)
+        update_covariance(regression, 0, noise * noise * max(abs(error) / max(explained, noise), KNEE))
+        update_weights(regression, 0, 0, error * unit)
     return estimate(regression, 0, 0)
 
 
@@ -108,7 +115,7 @@ def learn_effect(known: Known, change: Any, expected: Any) -> Any:
 def _start_afresh(known: Known) -> None:
     """The series has collapsed to a far smaller scale, where the old effects would drown it for a long time."""
     regression = known.regression
-    known.unit.size[0] = known.noise.size[0] = 0.0
+    known.unit.scale[0] = known.noise.scale[0] = 0.0
     for k in range(len(known.columns)):
         regression.weights[0, k] = 0.0
         for other in range(len(known.columns)):
@@ -116,11 +123,11 @@ def _start_afresh(known: Known) -> None:
 
 
 @kernel
-def follow_strides(known: Known, scaler: Scaler) -> None:
+def follow_strides(known: Known, scaler: FeatureScaler) -> None:
     """Keep each effect the same in raw terms while the scaler's unit for its feature moves."""
     weights = known.regression.weights[0]
     for k in range(len(known.columns)):
-        stride, before = scaler.stride.size[known.columns[k]], known.strides[k]
-        if stride < REACH * before:  # after a leap, the old weight was fitted to inputs that were clipped
+        stride, before = scaler.step.scale[known.columns[k]], known.strides[k]
+        if stride < OUTLIER_RATIO * before:  # after a leap, the old weight was fitted to inputs that were clipped
             weights[k] = clamp(weights[k] / before * stride, -LARGEST_WEIGHT, LARGEST_WEIGHT)
         known.strides[k] = stride

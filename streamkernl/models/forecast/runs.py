@@ -15,7 +15,7 @@ class Run:
         self, forecaster: Forecaster, rows: np.ndarray, values: np.ndarray, table: Table, results: np.ndarray
     ) -> None:
         """`table` is checked, and holds only the chosen `rows`. `values` and `results` hold all rows."""
-        forecaster._compile()
+        forecaster.compile()
         self._forecaster, self._first_tick = forecaster, forecaster.t
         self._rows, self._values, self._table, self._results = rows, values, table, results
         self._lock = threading.RLock()  # after an interrupt, the first attempt may still be going in another thread

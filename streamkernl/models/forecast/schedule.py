@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamkernl.jit import Real, Record, Vector, kernel, stored, subroutine, zeros
-from streamkernl.models.blocks.gauge import REACH, pace
+from streamkernl.models.blocks.running_scale import OUTLIER_RATIO, averaging_rate
 from streamkernl.models.forecast.analogues import LAGS
 
 JUMP = 5.0  # times the usual error
@@ -68,8 +68,8 @@ def take_events(schedule: Schedule, change: Any, expected: Any) -> Any:
             schedule.was_surprised = 1
             if not has_come:
                 _log(schedule, jump)
-        error = min(error, REACH * usual) if usual > 0 else error
-        schedule.usual_error += pace(schedule.now, ERROR_SPAN) * (error - usual)
+        error = min(error, OUTLIER_RATIO * usual) if usual > 0 else error
+        schedule.usual_error += averaging_rate(schedule.now, ERROR_SPAN) * (error - usual)
     _plan(schedule)
     return taken
 
@@ -88,7 +88,7 @@ def _move_on(schedule: Schedule, jump: Any, due: Any) -> None:
         schedule.due[event] += schedule.period[event]
         if _are_alike(jump, due):
             schedule.hits[event] += 1
-            schedule.size[event] *= 1 + pace(schedule.hits[event] + REPEATS, SIZE_SPAN) * (jump / due - 1)
+            schedule.size[event] *= 1 + averaging_rate(schedule.hits[event] + REPEATS, SIZE_SPAN) * (jump / due - 1)
         elif jump == jump and schedule.hits[event] >= REPEATS:
             schedule.hits[event] = 0.0
         elif jump == jump:

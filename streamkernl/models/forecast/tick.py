@@ -9,7 +9,7 @@ import numpy as np
 from streamkernl.jit import Cube, IndexMatrix, Matrix, Record, flush_denormals, kernel, restore_denormals, stored
 from streamkernl.models.blocks.columns import Column
 from streamkernl.models.blocks.recurrent import Recurrent
-from streamkernl.models.blocks.scaler import Scaler, adapt, read
+from streamkernl.models.blocks.scaler import FeatureScaler, scale_row, update_scaler
 from streamkernl.models.forecast.calibration import Calibration, issue, judge, note_tiny, push, surprise, write_interval
 from streamkernl.models.forecast.changes import Changes, skip, take
 from streamkernl.models.forecast.experts import Experts, boldest_guess, learn, look_ahead
@@ -23,7 +23,7 @@ EXPECTED, SURPRISE, FORECASTS = 0, 3, 4  # where each begins in a row of results
 
 class Core(Record):
     t: int = stored("t")
-    scaler: Scaler = stored("scaler")
+    scaler: FeatureScaler = stored("scaler")
     known: Known = stored("known")
     schedule: Schedule = stored("schedule", since=2)
     changes: Changes = stored("changes")
@@ -35,7 +35,7 @@ class Core(Record):
     ) -> None:
         super().__init__(
             np.float64,
-            scaler=Scaler(),
+            scaler=FeatureScaler(),
             known=Known(known),
             schedule=Schedule(horizon),
             changes=Changes(),
@@ -92,8 +92,8 @@ def observe(core: Core, value: Any, row: Any, result: Any) -> None:
         # Only the forecast is held to the effect that was expected. The experts get the best estimate.
         is_clean = change == change and changes.excess == 0
         learned = learn_effect(known, change, expected) if is_clean else effect
-    read(core.scaler, row)
-    adapt(core.scaler, row)
+    scale_row(core.scaler, row)
+    update_scaler(core.scaler, row)
     follow_strides(known, core.scaler)
     foreseen = 0.0 if changes.idle else expected  # from a flat line, the experts' own errors would pass for jumps
     scheduled = take_events(core.schedule, change - learned, foreseen) if experts.uses_analogues else 0.0
@@ -104,17 +104,17 @@ def observe(core: Core, value: Any, row: Any, result: Any) -> None:
     result[SURPRISE] = surprise(calibration, value - result[EXPECTED])
     is_trusted = is_seen and changes.gap <= LONGEST_TRUSTED_GAP
     if is_seen:
-        judge(calibration, value, changes.steady_unit.size[0], was_awake)
+        judge(calibration, value, changes.steady_unit.scale[0], was_awake)
         push(calibration, learned - effect)
         change = take(changes, value, boldest_guess(experts))
     else:
         change = skip(changes, expected)
 
-    unit = changes.unit.size[0]
+    unit = changes.unit.scale[0]
     is_awake = unit > 0 and changes.idle < LONGEST_IDLE and changes.last == changes.last
     if is_awake:
         learn(experts, change, is_trusted)
-        look_ahead(experts, change, unit, changes.steady_unit.size[0], core.scaler)
+        look_ahead(experts, change, unit, changes.steady_unit.scale[0], core.scaler)
     issue(calibration, changes, experts.mixed[experts.slot], core.schedule.ahead, experts.analogues.scatter, is_awake)
     core.t += 1
 

@@ -18,7 +18,7 @@ _KINDS = (str, int, float, *_EXACT_NUMBERS.values())
 def with_labels(
     known: Classes, labels: Iterable[Any], most: int, what: str, first: int = 0
 ) -> tuple[Classes, list[float]]:
-    """Classes that hold these labels too, and each label's index or NaN. With nothing new, they are `known` itself."""
+    """`known` plus any new labels, and each label's index or NaN. If none is new, it returns `known` itself."""
     classes, codes = dict(known), []
     for row, label in enumerate(labels, first):
         cell = label if type(label) is str else as_cell(label, f"{what} at row {row}")

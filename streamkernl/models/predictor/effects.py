@@ -2,36 +2,34 @@
 
 The other models clip a target that lies far out, so that a spike does no harm. That would also hide what a rare
 flag does. So each column is watched on the rows where it is active: its category is present, or its number is not
-the usual one. If three such rows in a row are outliers of one sign, the column gets their median as a coefficient:
+the usual one. If three consecutive such rows are outliers of one sign, the column gets their median as a coefficient:
 
     effect = sum over the columns of coefficient * activation
 
 A clipped running mean then refines it. A lone spike is never confirmed, and so changes nothing here.
 """
 
-from typing import Any
-
 import numpy as np
 
-from streamkernl.jit import Record, Vector, clamp, kernel, stored, subroutine, zeros
+from streamkernl.jit import Real, Record, Vector, clamp, kernel, stored, subroutine, zeros
 from streamkernl.limits import LARGEST_VALUE
-from streamkernl.models.blocks.gauge import pace, widened
-from streamkernl.models.blocks.scaler import Scaler
+from streamkernl.models.blocks.running_scale import averaging_rate, widened
+from streamkernl.models.blocks.scaler import FeatureScaler
 
-OUTLIER = 5.0  # a residual of so many times the target's scale
+OUTLIER = 5.0  # a residual above this multiple of the target's scale
 CLIP = 3.0  # in units of `deviation`
-SPAN = 50.0  # active rows, for the running means
+WINDOW = 50.0  # active rows, for the running means
 MOST_VOTES = 2000.0
 _VECTORS = ("usual", "votes", "first", "second", "coefficient", "deviation", "count")
 
 
 class Effects(Record):
-    usual: Vector = stored("usual")  # [column]: the value of most rows, by Boyer and Moore's majority vote
+    usual: Vector = stored("usual")  # [column]: its mode, by Boyer and Moore's majority vote
     votes: Vector = stored("votes")
     first: Vector = stored("first")  # the unconfirmed outliers, as residual over activation, or 0
     second: Vector = stored("second")
     coefficient: Vector = stored("coefficient")
-    deviation: Vector = stored("deviation")  # the mean size of residual over activation
+    deviation: Vector = stored("deviation")  # the mean absolute residual over activation
     count: Vector = stored("count")  # active rows since the coefficient was confirmed, or 0 if it never was
     after_outlier: int = stored("after_outlier")  # whether the last residual was an outlier
 
@@ -44,7 +42,7 @@ class Effects(Record):
 
 
 @kernel
-def _activation(effects: Effects, scaler: Scaler, row: Any, column: int) -> Any:
+def _activation(effects: Effects, scaler: FeatureScaler, row: Vector, column: int) -> Real:
     cell = row[scaler.source[column]]
     if scaler.is_category[column]:
         return 1.0 if cell == column else 0.0
@@ -52,7 +50,7 @@ def _activation(effects: Effects, scaler: Scaler, row: Any, column: int) -> Any:
 
 
 @subroutine
-def total_effect(effects: Effects, scaler: Scaler, row: Any) -> Any:
+def total_effect(effects: Effects, scaler: FeatureScaler, row: Vector) -> Real:
     effect = 0.0
     for column in range(len(effects.count)):
         if effects.count[column] > 0:
@@ -61,7 +59,7 @@ def total_effect(effects: Effects, scaler: Scaler, row: Any) -> Any:
 
 
 @subroutine
-def learn_effects(effects: Effects, scaler: Scaler, row: Any, residual: Any, scale: Any) -> None:
+def learn_effects(effects: Effects, scaler: FeatureScaler, row: Vector, residual: Real, scale: Real) -> None:
     """`residual` is that of the whole prediction, and `scale` is the target's."""
     threshold = OUTLIER * scale
     is_outlier = scale > 0 and abs(residual) > threshold
@@ -82,21 +80,21 @@ def learn_effects(effects: Effects, scaler: Scaler, row: Any, residual: Any, sca
 
 
 @kernel
-def _ratio(amount: Any, activation: Any) -> Any:
+def _ratio(amount: Real, activation: Real) -> Real:
     return clamp(amount / activation, -LARGEST_VALUE, LARGEST_VALUE)
 
 
 @kernel
-def _refine(effects: Effects, column: int, ratio: Any) -> None:
+def _refine(effects: Effects, column: int, ratio: Real) -> None:
     effects.count[column] += 1
-    rate, deviation = pace(effects.count[column], SPAN), effects.deviation[column]
+    rate, deviation = averaging_rate(effects.count[column], WINDOW), effects.deviation[column]
     ratio = clamp(ratio, -CLIP * deviation, CLIP * deviation)
     effects.coefficient[column] += rate * ratio
     effects.deviation[column] += rate * (abs(ratio) - deviation)
 
 
 @kernel
-def _confirm(effects: Effects, column: int, ratio: Any, least_deviation: Any) -> None:
+def _confirm(effects: Effects, column: int, ratio: Real, least_deviation: Real) -> None:
     first, second = effects.first[column], effects.second[column]
     if first == 0 or (first > 0) != (ratio > 0):
         effects.first[column], effects.second[column] = ratio, 0.0
@@ -111,7 +109,7 @@ def _confirm(effects: Effects, column: int, ratio: Any, least_deviation: Any) ->
 
 
 @kernel
-def _vote(effects: Effects, column: int, cell: Any) -> None:
+def _vote(effects: Effects, column: int, cell: Real) -> None:
     value = cell if cell == cell else 0.0  # a flag is often left out where it is off
     if effects.votes[column] == 0:
         effects.usual[column] = value

@@ -14,7 +14,7 @@ class MemorylessPredictor(Predictor):
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self._core.remembers = 0
+        self._core.has_memory = 0
         self._core.mixture.allowed[NETWORK] = 0
 
     @classmethod

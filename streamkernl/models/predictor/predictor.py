@@ -20,9 +20,9 @@ from streamkernl.models.predictor.tick import (
     PREDICT_AND_KEEP,
     PREDICT_ONWARD,
     RESUME,
-    Core,
-    Sheet,
-    serve,
+    PredictorBuffers,
+    PredictorState,
+    run_ticks,
 )
 from streamkernl.settings import check_choice, check_whole
 
@@ -37,8 +37,8 @@ class Predictor(RawModel):
     >>> predictor = sk.Predictor("classification")
     >>> for t in range(500):
     ...     _ = predictor.step({"degrees": t % 30}, "warm" if t % 30 > 18 else "cold")
-    >>> chances = predictor.predict({"degrees": 25})
-    >>> max(chances, key=chances.get)
+    >>> probabilities = predictor.predict({"degrees": 25})
+    >>> max(probabilities, key=probabilities.get)
     'warm'
     """
 
@@ -61,7 +61,7 @@ class Predictor(RawModel):
         check_whole("max_classes", max_classes, 2, MOST_CLASSES)
         self.task, self.seed, self.units, self.max_classes = task, seed, int(units), int(max_classes)
         self._classifies = task == "classification"
-        super().__init__(Core(self.max_classes * self._classifies, self.units, seed))
+        super().__init__(PredictorState(self.max_classes * self._classifies, self.units, seed))
         if isinstance(classes, str | bytes):
             raise ValueError(f"classes must be a list, such as [{classes!r:.80}], not a string")
         labels = (
@@ -80,7 +80,7 @@ class Predictor(RawModel):
         """In the order in which they came."""
         return list(self._classes)
 
-    def step(self, features: Features, target: Any = None) -> Any:
+    def step(self, features: Features, target: object = None) -> Any:
         """Return what `predict` would, then learn the target. None or NaN means that there is none."""
         with self._lock:
             known = self._classes
@@ -88,9 +88,9 @@ class Predictor(RawModel):
             row = self._admitted_row(features)
             self._row.features[0], self._row.targets[0] = row, code
             if classes is known:
-                self._serve(self._core.address, self._row.address, LEARN, 1)
+                self._run_ticks(self._core.address, self._row.address, LEARN, 1)
             else:
-                complete(self._learn_and_open, self._serve, self._row, self.t, classes)
+                complete(self._learn_and_open, self._run_ticks, self._row, self.t, classes)
             return self._prediction(known)
 
     def predict(self, features: Features, onward: bool = False) -> Any:
@@ -124,61 +124,66 @@ class Predictor(RawModel):
             # The number of classes after each row that brings a new one.
             counts = {int(np.argmax(codes == code)) + 1: code + 1 for code in range(len(self._classes), len(classes))}
             results = np.zeros((len(codes), len(classes) if self._classifies else 1))
-            for first, stop in self._stretches(table, len(codes), 1024, counts):
+            for first, stop in self._chunks(table, len(codes), 1024, counts):
                 rows = self._columns.encode_table(table, first, stop)
-                sheet = Sheet(np.float64, features=rows, targets=codes[first:stop], results=results[first:stop])
+                buffers = PredictorBuffers(
+                    np.float64, features=rows, targets=codes[first:stop], results=results[first:stop]
+                )
                 if stop in counts:
                     opened = dict(islice(classes.items(), counts[stop]))
-                    complete(self._learn_and_open, self._serve, sheet, self.t, opened)
+                    complete(self._learn_and_open, self._run_ticks, buffers, self.t, opened)
                 else:
-                    self._serve(self._core.address, sheet.address, LEARN, stop - first)
+                    self._run_ticks(self._core.address, buffers.address, LEARN, stop - first)
         return results if self._classifies else results[:, 0]
 
-    def _predict_after(self, state: np.ndarray | None, features: Features) -> tuple[Any, np.ndarray]:
-        """Predict from a recurrent state, or from the model's own if None. Also returns the state after this row."""
+    def predict_from(self, state: np.ndarray | None, features: Features) -> tuple[Any, np.ndarray]:
+        """Predict from a recurrent state that you keep, or from the model's own if None. It changes nothing.
+
+        It also returns the state after this row, to pass in with the next.
+        """
         with self._lock:
-            borrowed = self._core.network.borrowed
+            borrowed = self._core.borrowed.state
             if state is not None:
                 borrowed[:] = state
             return self._predict(features, PREDICT_AND_KEEP if state is None else RESUME), borrowed.copy()
 
-    def _predict(self, features: Features, action: int) -> Any:
-        if self._rollback is not None:
-            self._settle()
-        self._row.features[0] = self._columns.encode(features, self._place)[0]
-        self._serve(self._core.address, self._row.address, action, 1)
-        return self._prediction(self._classes)
-
-    def _advance(self, features: Features) -> None:
-        """A tick with no label, which admits no feature. A row that is no longer valid counts as empty."""
+    def advance(self, features: Features) -> None:
+        """Like `step` with no target, but new features are ignored, and a row that `step` refuses counts as empty."""
         with self._lock:
-            self._settle()
+            self._commit_or_undo()
             try:
-                self._row.features[0] = self._columns.encode(features, self._place)[0]
+                self._row.features[0] = self._columns.encode(features, self._current_row)[0]
             except ValueError:
                 self._row.features[0] = math.nan
             self._row.targets[0] = math.nan
-            self._serve(self._core.address, self._row.address, LEARN, 1)
+            self._run_ticks(self._core.address, self._row.address, LEARN, 1)
 
-    def _check_step(self, features: Features, target: Any) -> float:
+    def check(self, features: Features, target: object = None) -> float:
         """Refuse what `step` would, and change nothing. Returns the target as a number, a class's index, or NaN."""
         with self._lock:
-            self._settle()
-            self._columns.encode(features, self._place)
+            self._commit_or_undo()
+            self._columns.encode(features, self._current_row)
             return self._encode_target(target)[0]
 
-    def _encode_target(self, target: Any) -> tuple[float, Classes]:
+    def _predict(self, features: Features, action: int) -> Any:
+        if self._rollback is not None:
+            self._commit_or_undo()
+        self._row.features[0] = self._columns.encode(features, self._current_row)[0]
+        self._run_ticks(self._core.address, self._row.address, action, 1)
+        return self._prediction(self._classes)
+
+    def _encode_target(self, target: object) -> tuple[float, Classes]:
         if not self._classifies:
-            return as_number(target, "target", self._place), self._classes
+            return as_number(target, "target", self._current_row), self._classes
         if isinstance(target, str | int) and target in self._classes:
             return self._classes[target], self._classes
         classes, (code,) = with_labels(self._classes, [target], self.max_classes, "target", self.t)
         return code, classes
 
-    def _learn_and_open(self, serve: Callable[..., int], sheet: Sheet, t: int, classes: Classes) -> None:
-        """Learn a sheet from tick `t`, and then open the class that its last row brings. It is safe to repeat."""
+    def _learn_and_open(self, run: Callable[..., int], buffers: PredictorBuffers, t: int, classes: Classes) -> None:
+        """Learn these rows from tick `t`, then open the class that the last one brings. It is safe to repeat."""
         if self.t == t:
-            serve(self._core.address, sheet.address, LEARN, len(sheet.targets))
+            run(self._core.address, buffers.address, LEARN, len(buffers.targets))
         self._core.open_classes(len(classes))
         self._classes = classes
 
@@ -190,18 +195,18 @@ class Predictor(RawModel):
 
     def _make_row(self) -> None:
         features, results = np.zeros((1, len(self._columns.cells))), np.zeros((1, self.max_classes))
-        self._row = Sheet(np.float64, features=features, targets=np.zeros(1), results=results)
+        self._row = PredictorBuffers(np.float64, features=features, targets=np.zeros(1), results=results)
 
     def _link(self) -> Entry:
         self._core.network.link()
-        return entry(serve, self._core, self._row, int, int)
+        return entry(run_ticks, self._core, self._row, int, int)
 
     def _arguments(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in ("task", "seed", "units", "max_classes")}
         return {**settings, "classes": [to_json(label) for label in self._classes]}
 
     def _state(self) -> Arrays:
-        self._settle()
+        self._commit_or_undo()
         core = self._core
         core.linear.inputs[:] = core.head.inputs[:] = core.network.inputs[:] = 0  # `predict` leaves no mark
         return super()._state()

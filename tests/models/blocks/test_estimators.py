@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from streamkernl.jit import Matrix, Record, copy, entry, zeros
-from streamkernl.models.blocks.gauge import Gauges, measure
-from streamkernl.models.blocks.mixture import Mixture, mix, reweigh
-from streamkernl.models.blocks.regression import Regression, absorb, correct, estimate, fit
-from streamkernl.models.blocks.scaler import Scaler, adapt, read
+from streamkernl.models.blocks.mixture import Mixture, mix, update_mixture
+from streamkernl.models.blocks.regression import Regression, estimate, fit, update_covariance, update_weights
+from streamkernl.models.blocks.running_scale import RunningScales, update_scale
+from streamkernl.models.blocks.scaler import FeatureScaler, scale_row, update_scaler
 
 
 class Rows(Record):
@@ -23,9 +23,9 @@ def compiled(function, record, x, y):
 def least_squares(regression, rows):
     for tick in range(len(rows.x)):
         copy(regression.inputs[0], rows.x[tick])
-        absorb(regression, 0, 0.5)
+        update_covariance(regression, 0, 0.5)
         for output in range(rows.y.shape[1]):
-            correct(regression, output, 0, rows.y[tick, output] - estimate(regression, output, 0))
+            update_weights(regression, output, 0, rows.y[tick, output] - estimate(regression, output, 0))
     return 0
 
 
@@ -39,15 +39,15 @@ def robust(regression, rows):
 def blend(mixture, rows):
     for tick in range(len(rows.x)):
         mixed = mix(mixture, 0, rows.x[tick])
-        reweigh(mixture, 0, rows.x[tick], mixed, 1.0 if mixed > rows.y[tick, 0] else -1.0)
+        update_mixture(mixture, 0, rows.x[tick], mixed, 1.0 if mixed > rows.y[tick, 0] else -1.0)
     return 0
 
 
 def scale(scaler, rows):
     for tick in range(len(rows.x)):
-        read(scaler, rows.x[tick])
-        copy(rows.y[tick], scaler.level)
-        adapt(scaler, rows.x[tick])
+        scale_row(scaler, rows.x[tick])
+        copy(rows.y[tick], scaler.scaled)
+        update_scaler(scaler, rows.x[tick])
     return 0
 
 
@@ -81,21 +81,21 @@ def test_the_mixture_finds_the_best_blend():
     np.testing.assert_allclose(mixture.weights[0], [0, 0.8, 0.2], atol=0.07)
 
 
-def test_a_gauge_ignores_zeros_and_outliers_and_follows_a_new_scale():
-    gauges = Gauges(1, 100)
+def test_a_running_scale_ignores_zeros_and_outliers_and_follows_a_new_scale():
+    scales = RunningScales(1, 100)
     for sample in [-2.0, 0.0] * 300 + [1e12]:
-        measure(gauges, 0, sample)
-    assert gauges.size[0] == pytest.approx(2, rel=0.3)
+        update_scale(scales, 0, sample)
+    assert scales.scale[0] == pytest.approx(2, rel=0.3)
     for size in (1e-9, 1e9):
         for _ in range(60):
-            measure(gauges, 0, size)
-        assert gauges.size[0] == pytest.approx(size, rel=0.2, abs=0)
+            update_scale(scales, 0, size)
+        assert scales.scale[0] == pytest.approx(size, rel=0.2, abs=0)
 
 
 def test_the_scaler_recovers_from_a_spike_a_shift_and_a_new_scale():
     z, late = np.random.default_rng(0).normal(size=4000), np.arange(4000) >= 2000
     columns = [1e9 + z, np.where(np.arange(4000) == 0, 1e12, z), z + 1e9 * late, z * np.where(late, 1e-9, 1)]
-    scaler = Scaler()
+    scaler = FeatureScaler()
     scaler.widen(range(4), [False] * 4)
     levels = compiled(scale, scaler, np.column_stack(columns), np.zeros((4000, 4)))
     assert np.abs(levels[3000:] - z[3000:, None] / 1.13).mean(axis=0).max() < 0.1

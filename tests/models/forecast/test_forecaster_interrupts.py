@@ -84,7 +84,7 @@ def test_a_reset_of_a_fleet():
 
 @pytest.mark.parametrize("is_fleet", [False, True])
 def test_values_that_are_overwritten_after_the_check_do_not_reach_compiled_code(is_fleet, monkeypatch):
-    owner, name = (Streams, "slices") if is_fleet else (sk.Forecaster, "_stretches")
+    owner, name = (Streams, "slices") if is_fleet else (sk.Forecaster, "_chunks")
     model, untouched = (fleet(), fleet()) if is_fleet else (forecaster(), forecaster())
     values, cut = np.array([SERIES] * 2 if is_fleet else SERIES), getattr(owner, name)
     untouched.run(values)

@@ -41,7 +41,7 @@ def test_step_predict_run_and_a_loaded_copy_agree_exactly(task, tmp_path):
         single.predict({"a": 9.0, "never": 1.0})
         asked, made = single.predict(row), single.step(row, target)
         if task == "classification":
-            asked, made = ([chances.get(label, 0) for label in bulk.classes] for chances in (asked, made))
+            asked, made = ([probabilities.get(label, 0) for label in bulk.classes] for probabilities in (asked, made))
         np.testing.assert_array_equal(made, table[t])
         np.testing.assert_array_equal(asked, made)
         if t % 97 == 5:
@@ -73,10 +73,10 @@ def test_a_late_class_is_learned():
     x = np.random.default_rng(SEED).uniform(0, 3, 3000)
     x[:2000] *= 2 / 3
     predictor = sk.Predictor("classification", SEED)
-    chances = predictor.run({"x": x}, x.astype(int))
-    np.testing.assert_allclose(chances[1:].sum(axis=1), 1)
-    assert (chances[:2000, predictor.classes.index(2)] == 0).all()
-    assert (np.array(predictor.classes)[chances.argmax(axis=1)] == x.astype(int))[2500:].mean() > 0.93
+    probabilities = predictor.run({"x": x}, x.astype(int))
+    np.testing.assert_allclose(probabilities[1:].sum(axis=1), 1)
+    assert (probabilities[:2000, predictor.classes.index(2)] == 0).all()
+    assert (np.array(predictor.classes)[probabilities.argmax(axis=1)] == x.astype(int))[2500:].mean() > 0.93
 
 
 @pytest.mark.learning
@@ -190,3 +190,15 @@ def test_onward_keeps_the_memory_while_labels_are_late(start):
             old = {"columns", "notes", *(path for path, _, _ in predictor._core.saved(version=1))}
             predictor = rebuild(kind, arguments, {path: arrays[path] for path in old})
     assert np.mean(errors[20:]) < 0.15  # 1.1 from a stale state
+
+
+def test_a_state_that_the_caller_keeps_predicts_as_onward_does_and_changes_nothing():
+    predictor, (rows, targets) = sk.Predictor(), rows_and_targets("regression")
+    predictor.run(rows[:380], targets[:380])
+    before, state = pickle.dumps(predictor), None
+    onward = pickle.loads(before)
+    for row in rows[380:]:
+        prediction, state = predictor.predict_from(state, row)
+        assert prediction == onward.predict(row, onward=True)
+    assert prediction != predictor.predict(rows[-1])
+    assert pickle.dumps(predictor) == before
