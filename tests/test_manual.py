@@ -22,10 +22,22 @@ def test_snippets(python, tmp_path, page):
     python("page.py")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert not [target for target in targets if not (page.parent / target).exists()]
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_links_show_every_figure():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    assert not [figure.name for figure in ROOT.glob("docs/figures/*") if f"figures/{figure.name}" not in manual]
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
