@@ -19,6 +19,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from streamkernl.jit import Record
+from streamkernl.pickles import register_old_modules
 from streamkernl.settings import Settings, decode, encode, load_if_public
 
 FORMAT = 2
@@ -26,6 +27,8 @@ HEADER = "streamkernl"
 Arrays = dict[str, np.ndarray]
 PathLike = str | os.PathLike[str]
 _kinds: dict[str, type["Model"]] = {}
+
+register_old_modules()  # in time, since every model's pickle first names `rebuild`
 
 
 class Model:

@@ -8,7 +8,7 @@ from streamkernl.jit.cache import UNCOMPILED
 
 PACKAGE = Path(streamkernl.__file__).parent
 ORDER = """
-atomic settings limits io jit checkpoint cells losses optimizers network rules engine learner
+atomic settings limits pickles io jit checkpoint cells losses optimizers network rules engine learner
 tasks models parallel river continual plots cluster cli __main__
 """.split()  # noqa: SIM905
 

@@ -21,6 +21,12 @@ class _Supervised(FixedSettings):
     def predictor(self, predictor: Predictor) -> None:
         self._sequencer = Sequencer(predictor)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_watch" in state:  # a pickle of format 1
+            del state["_watch"]
+            state["_sequencer"] = Sequencer(state.pop("predictor"))
+        vars(self).update(state)
+
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         self._sequencer.learn(as_features(x), y)
 

@@ -1,6 +1,8 @@
 """Checkpoints of every released format open, and go on as they did when they were written."""
 
 import inspect
+import lzma
+import pickle
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +33,24 @@ def test_it_goes_on_as_it_did(path):
 @every_file
 def test_it_opens_as_the_first_thing_that_a_process_does(python, path):
     assert "streamkernl" in python("-c", f"import streamkernl; print(type(streamkernl.load({str(path)!r})))")
+
+
+def test_pickles_of_format_1_go_on_as_they_did():
+    models = pickle.loads(lzma.decompress((HERE / "format1.pickle.xz").read_bytes()))
+    assert models.keys() == make_all().keys()
+    with np.load(HERE / "format1.npz") as expected:
+        for name, model in models.items():
+            assert_allclose(feed(model, SERIES[37:]), expected[name], rtol=5e-3, atol=5e-3)
+
+
+def test_river_pickles_of_format_1_remember_in_a_new_process(python):
+    program = f"""
+import lzma, pickle
+regressor, classifier, forecaster = pickle.load(lzma.open({str(HERE / "river_format1.pickle.xz")!r}))
+print(regressor.predict_one({{"x": 0.0}}), classifier.predict_proba_one({{"x": 0.0}})[True], *forecaster.forecast(1))
+regressor.learn_one({{"x": 0.0}}, 0.0)
+"""
+    assert_allclose(np.array(python("-c", program).split(), float), [0.00607, 0.00184, 0.00292], atol=3e-4)
 
 
 @dataclass(frozen=True)
