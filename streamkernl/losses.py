@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamkernl.jit import Pack, clamp, sigmoid
 from streamkernl.jit.formulas import Formula, as_kernel, derivative, trace
-from streamkernl.jit.symbols import as_value, inputs
+from streamkernl.jit.symbols import FormulaError, as_value, inputs, is_constant
 from streamkernl.settings import Settings, check_number
 
 
@@ -37,23 +38,39 @@ class Loss(Settings):
     def formula(self) -> Formula:
         """`function((output, target), constants)` gives `((prediction, value, gradient),)`."""
         output, target = inputs("given", 2)
-        parts = trace(self.link, output), trace(self.value, output, target), trace(self.gradient, output, target)
-        return as_kernel(["given"], [list(map(as_value, parts))])
+        prediction, value = as_value(trace(self.link, output)), trace(self.value, output, target)
+        if isinstance(value, tuple):
+            raise FormulaError(f"{type(self).__name__}.value must return only the loss, whose gradient is derived")
+        gradient = as_value(trace(self.gradient, output, target))
+        if is_constant(gradient, 0):
+            raise FormulaError(f"{type(self).__name__}.value has a gradient of zero everywhere, so nothing would learn")
+        return as_kernel(["given"], [[prediction, as_value(value), gradient]])
 
     @cached_property
     def allows_standardizing(self) -> bool:
         """Whether it depends only on `output - target`, so that the targets may be shifted and scaled."""
-        (function, constants), (output, target) = self.formula, np.random.default_rng(0).normal(size=(2, 16))
+        output, target = np.random.default_rng(0).normal(size=(2, 64)) * np.logspace(-3, 3, 64)
+        here, there = (self._evaluate(output + shift, target + shift)[1] for shift in (0, 3))
+        return bool(np.allclose(here, there))
+
+    @cached_property
+    def has_units(self) -> bool:
+        """Whether its shape depends on the unit of the error, as a tolerance makes it. Then it learns on raw errors."""
+        errors = np.outer(np.logspace(-12, 12, 25), [-1, 1])
+        gradients = np.broadcast_to(self._evaluate(errors, 0.0)[2], errors.shape)
         with np.errstate(all="ignore"):
-            here, there = (function((output + shift, target + shift), np.array(constants))[0] for shift in (0, 3))
-        return bool(np.allclose(here[0], output) and np.allclose(here[1], there[1]))
+            ratios = gradients[1:] / gradients[:-1]
+            return not np.allclose(ratios, ratios[0, 0])  # they are equal for a power of the error
+
+    def _evaluate(self, output: ArrayLike, target: ArrayLike) -> tuple[np.ndarray, ...]:
+        function, constants = self.formula
+        with np.errstate(all="ignore"):
+            return function((output, target), np.array(constants))[0]
 
     def size_of_error(self, error: float) -> float:
         """Roughly the loss for an error of this size, if it `allows_standardizing`."""
-        function, constants = self.formula
-        with np.errstate(all="ignore"):
-            gradients = (function((np.float64(side), 0.0), np.array(constants))[0][2] for side in (error, -error))
-            return float(np.nan_to_num(error * max(map(abs, gradients)), nan=1.0))
+        gradients = self._evaluate(np.array([error, -error]), 0.0)[2]
+        return float(np.nan_to_num(error * np.abs(gradients).max(), nan=1.0)) or 1.0
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "formula"}  # code cannot be pickled
@@ -70,6 +87,8 @@ class Huber(Loss):
     """Half the squared error up to `threshold`, and linear beyond it."""
 
     threshold: float = 1.0
+
+    has_units = False  # it learns with the threshold in standard deviations, which suits targets of any scale
 
     def __post_init__(self) -> None:
         check_number("threshold", self.threshold, 0, above=True)
@@ -97,7 +116,7 @@ class BinaryCrossEntropy(Loss):
 class CrossEntropy(Loss):
     """The outputs are logits, and the target is one class's index. It mixes the outputs, so it has its own kernel."""
 
-    allows_standardizing = False
+    allows_standardizing = has_units = False
 
 
 LOSSES = {

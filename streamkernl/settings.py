@@ -5,6 +5,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Collection
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,7 +23,18 @@ class PlainNumbers(type):
         return inspect.Signature(parameters)
 
     def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        _check_fields(cls)
         return super().__call__(*map(_plain, arguments), **{name: _plain(value) for name, value in keywords.items()})
+
+
+@cache
+def _check_fields(cls: type) -> None:
+    """A checkpoint holds only the fields, so a setting that is kept in any other way would be lost in silence."""
+    fields = {field.name for field in dataclasses.fields(cls)}
+    annotated = {name for name, hint in inspect.get_annotations(cls).items() if "ClassVar" not in str(hint)}
+    inherited = {name for base in cls.__mro__[1:] for name in (*vars(base), *inspect.get_annotations(base))}
+    if stray := sorted((inspect.signature(cls).parameters.keys() | annotated - inherited - {"_"}) - fields):
+        raise TypeError(f"put @dataclass(frozen=True) on {cls.__name__}, with {stray[0]} as a field and no __init__")
 
 
 def _plain(value: Any) -> Any:
@@ -47,9 +59,16 @@ def encode(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Settings) and dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {
+            field.name: _mark_tuples(getattr(value, field.name)) for field in dataclasses.fields(value) if field.init
+        }
         return {"class": _label(type(value)), **fields}
     raise TypeError(f"a checkpoint cannot hold the setting {value!r}")
+
+
+def _mark_tuples(value: Any) -> Any:
+    """JSON would turn them into lists."""
+    return {"class": "tuple", "items": list(map(_mark_tuples, value))} if isinstance(value, tuple) else value
 
 
 def load_if_public(name: str) -> None:
@@ -63,6 +82,8 @@ def decode(fields: dict[str, Any]) -> Any:
     if "class" not in fields:
         return fields
     label = fields.pop("class")
+    if label == "tuple":
+        return tuple(fields["items"])
     load_if_public(label)
     if label not in Settings._known:
         raise ValueError(f"it needs the class {label}; if that is your own, import it first")

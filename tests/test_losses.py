@@ -42,6 +42,24 @@ class Squared(sk.Loss):
         return np.square(target - output)
 
 
+@dataclass(frozen=True)
+class Tube(sk.Loss):
+    tolerance: float
+
+    def value(self, output, target):
+        return np.maximum(abs(output - target) - self.tolerance, 0)
+
+
+class LogCosh(sk.Loss):
+    def value(self, output, target):
+        return np.log(np.cosh(output - target))
+
+
+class OfLogarithms(Squared):
+    def link(self, output):
+        return np.exp(output)
+
+
 def make(loss, outputs=2, **settings):
     return sk.OnlineLearner(sk.LSTM(5), 3, outputs, loss=loss, **settings)
 
@@ -75,6 +93,46 @@ def test_a_quantile_of_raw_values_and_a_rate_of_counts_are_learned():
     below = raw < make(Pinball(0.9), 1).run(inputs, raw).predictions[:, 0]
     assert abs(below[-10_000:].mean() - 0.9) < 0.02
     assert np.median(abs(make(Poisson(), 1).run(inputs, rng.poisson(rate)).predictions[:, 0] / rate - 1)[-5000:]) < 0.15
+
+
+def test_only_a_power_of_the_error_has_no_units():
+    assert [loss.has_units for loss in (Pinball(0.9), Squared(), Tube(100), LogCosh())] == [False, False, True, True]
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize(("loss", "scale"), [(Tube(100), 3e3), (Tube(1e-6), 1e-4), (LogCosh(), 1e-9), (LogCosh(), 1e9)])
+def test_the_constants_of_a_loss_are_in_the_callers_units(loss, scale):
+    inputs = rows(20_000)[0]
+    raw = scale * (30 + inputs[:, 0])
+    errors = make(loss, 1).run(inputs, raw).predictions[:, 0] - raw
+    assert np.mean(errors[-2000:] ** 2) < 0.05 * raw.var()
+
+
+@pytest.mark.learning
+def test_a_link_does_not_stop_the_targets_being_standardized():
+    inputs = rows(5000)[0]
+    logs = 11.5 + 0.01 * inputs[:, 0]
+    errors = np.log(make(OfLogarithms(), 1).run(inputs, logs).predictions[:, 0]) - logs
+    assert np.mean(errors[-1000:] ** 2) < 0.1 * logs.var()
+
+
+def test_a_logarithm_of_exponentials_does_not_overflow():
+    result = make(LogCosh(), 1, standardize=False).run(X[:1], [5000.0])
+    assert_allclose(result.losses, 5000 - result.predictions[0] - np.log(2), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (lambda self, output, target: (output, target), "must return only the loss"),
+        (lambda self, output, target: output * target < 0, "zero everywhere"),
+    ],
+)
+def test_a_loss_that_could_not_teach_is_refused(value, message):
+    with pytest.raises(TypeError, match=message):
+        make(type("Faulty", (sk.Loss,), {"value": value})())
+    with pytest.raises(TypeError, match=r"subclass of sk\.Loss"):
+        make(value)
 
 
 def test_a_target_out_of_range_is_refused():

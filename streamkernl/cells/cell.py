@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamkernl.jit import Pack
 from streamkernl.settings import Settings, check_number, check_whole
@@ -20,10 +21,10 @@ class Gate:
     _: KW_ONLY
     sees_input: bool = True
     sees_state: bool = True
-    bias: float = 0.0
+    bias: ArrayLike = 0.0  # one number, or one for each unit
 
 
-def UnitParameter(name: str, initial: float = 0.0) -> Gate:
+def UnitParameter(name: str, initial: ArrayLike = 0.0) -> Gate:
     """A learned number for each unit, such as a threshold. It is a gate with only a bias."""
     return Gate(name, sees_input=False, sees_state=False, bias=initial)
 
@@ -63,7 +64,7 @@ class Cell(Settings):
 
     def initial_bias(self, rng: np.random.Generator) -> np.ndarray:
         """[gate, unit]"""
-        return np.repeat([[float(gate.bias)] for gate in self.gates], self.units, axis=1)
+        return np.array([np.broadcast_to(gate.bias, self.units) for gate in self.gates], float)
 
     def initial_time_constants(self) -> np.ndarray | None:
         """[variable, unit]: for how many ticks each holds its value at first, if the initial weights fix that."""

@@ -79,7 +79,7 @@ def _derive(cell: Cell) -> Jacobians:
     held: dict[int, Symbol] = {}
     if not any(node is state[0] for node in nodes_of(new)):
         for v, value in enumerate(new[1:], 1):
-            if isinstance(value, Symbol) and value.op != "input" and not any(value is other for other in held.values()):
+            if isinstance(value, Symbol) and value.op != "name" and not any(value is other for other in held.values()):
                 held[v] = value
 
     def row(v: int, by: tuple[Symbol, ...]) -> list[Value]:
@@ -87,6 +87,8 @@ def _derive(cell: Cell) -> Jacobians:
 
     variables = range(len(new))
     of_output = [derivative(new[0], held[v], held.values()) if v in held else float(v == 0) for v in variables]
+    if not _nonzero([*row(0, net), *row(0, state), *of_output[1:]]):
+        raise FormulaError(f"the output of {type(cell).__name__}.step has no derivative; use streamkernl.jit.spike")
     return Jacobians(new, [row(v, net) for v in variables], [row(v, state) for v in variables], of_output)
 
 

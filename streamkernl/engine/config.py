@@ -33,10 +33,15 @@ class Config(metaclass=PlainNumbers):
         check_whole("the number of cells", len(self.cells), 1, MOST_LAYERS)
         for cell in self.cells:
             check_kind("cell", cell, Cell, "sk.LSTM(64)")
-            if not (getattr(cell, "gates", None) and all(isinstance(gate, Gate) for gate in cell.gates)):
+            gates = getattr(cell, "gates", None)
+            if isinstance(cell.variables, str):
+                raise TypeError(f"{type(cell).__name__} needs a tuple of variables, such as ({cell.variables!r},)")
+            if not (gates and isinstance(gates, tuple | list) and all(isinstance(gate, Gate) for gate in gates)):
                 raise TypeError(f'{type(cell).__name__} needs a tuple of gates, such as gates = (sk.Gate("drive"),)')
         check_kind("rule", self.rule, Rule, "sk.KeRNL()")
         check_kind("optimizer", self.optimizer, Optimizer, "sk.Adam(1e-3)")
+        if callable(self.loss):
+            raise TypeError(f"loss must be a name, or an instance of a subclass of sk.Loss, not {self.loss!r}")
         if not isinstance(self.loss, Loss):
             check_choice("loss", self.loss, LOSSES)
         check_choice("dtype", self.dtype, ("float32", "float64"))

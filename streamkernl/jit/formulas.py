@@ -3,7 +3,7 @@
 import hashlib
 import math
 import traceback
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -28,12 +28,16 @@ _DERIVATIVES: dict[str, Callable[[Any, Any], Any]] = {
 def trace(method: Callable[..., Any], *arguments: Any) -> Any:
     """Call a user's method on symbols. What goes wrong is reported with its line, and without our own frames."""
     try:
-        return method(*arguments)
+        result, again = method(*arguments), method(*arguments)
     except (TypeError, AttributeError, IndexError, ValueError, ZeroDivisionError) as error:
         file = getattr(getattr(method, "__code__", None), "co_filename", None)
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
         place = f", at line {lines[-1]}" if lines else ""
-        raise FormulaError(f"{method.__qualname__} cannot be compiled{place}: {error}") from None
+        cause = "give one value at a time to NumPy's functions" if "Symbol" in str(error) else error
+        raise FormulaError(f"{method.__qualname__} cannot be compiled{place}: {cause}") from None
+    if repr(result) != repr(again):  # equal formulas are one object, which has one `repr`
+        raise FormulaError(f"{method.__qualname__} gives another formula on each call; give random numbers as inputs")
+    return result
 
 
 def nodes_of(values: Iterable[Value]) -> list[Symbol]:
@@ -86,28 +90,38 @@ class Formula(NamedTuple):
 
 
 def as_kernel(inputs: Sequence[str], outputs: Sequence[Sequence[Value]]) -> Formula:
-    names: dict[int, str] = {}
     constants: dict[float, int] = {}
 
-    def text(value: Any) -> str:
-        if isinstance(value, Symbol):
-            return names[id(value)]
+    def number(value: float) -> str:
         if value in (0, 1, -1):
             return repr(value)
         return f"constants[{constants.setdefault(value if value == value else math.nan, len(constants))}]"
+
+    return Formula(_define(_source([*inputs, "constants"], outputs, number)), tuple(constants))
+
+
+def as_method(arguments: Sequence[str], outputs: Sequence[Value]) -> Callable[..., Any]:
+    """A record's method that returns `outputs`. Its numbers are written into its code."""
+    return _define(_source(["self", *arguments], [outputs], repr) + "[0]")
+
+
+def _source(parameters: Sequence[str], outputs: Sequence[Sequence[Value]], number: Callable[[float], str]) -> str:
+    names: dict[int, str] = {}
+
+    def text(value: Any) -> str:
+        return names[id(value)] if isinstance(value, Symbol) else number(value)
 
     lines = []
     for node in nodes_of(value for group in outputs for value in group):
         lines.append(f"    v{len(names)} = {_expression(node, text)}")
         names[id(node)] = f"v{len(names)}"
     results = ", ".join("(" + "".join(f"{text(value)}, " for value in group) + ")" for group in outputs)
-    source = "\n".join([f"def formula({', '.join(inputs)}, constants):", *lines, f"    return {results},"])
-    return Formula(_define(source), tuple(constants))
+    return "\n".join([f"def formula({', '.join(parameters)}):", *lines, f"    return ({results},)"])
 
 
 def _expression(node: Symbol, text: Callable[[Any], str]) -> str:
-    if node.op == "input":
-        return "{}[{}]".format(*node.args)
+    if node.op == "name":
+        return node.args[0]
     if node.op == "with_derivative":
         return text(node.args[0])
     if node.op in ARITHMETIC or node.op in CONDITIONS:
@@ -118,8 +132,9 @@ def _expression(node: Symbol, text: Callable[[Any], str]) -> str:
 @cache
 def _define(source: str) -> Callable[..., Any]:
     """The source is made only of our own names and of numbers. Its hash names it in the compile cache."""
-    scope: Mapping[str, Any] = {"__name__": __name__, **{op: getattr(functions, op) for op in (*_DERIVATIVES, "where")}}
-    exec(compile(source, "<formula>", "exec"), namespace := dict(scope))
+    namespace: dict[str, Any] = {"__name__": __name__, "inf": math.inf, "nan": math.nan}
+    namespace |= {op: getattr(functions, op) for op in (*_DERIVATIVES, "where")}
+    exec(compile(source, "<formula>", "exec"), namespace)
     function = namespace["formula"]
     function.__qualname__ = f"formula_{hashlib.sha256(source.encode()).hexdigest()[:24]}"
     return kernel(function)

@@ -16,13 +16,13 @@ LARGEST_WHOLE_POWER = 64
 
 
 class FormulaError(TypeError):
-    """A cell or a loss does something that cannot be compiled."""
+    """A cell, a loss or an optimizer does something that cannot be compiled."""
 
 
 class Symbol:
     """A node of a formula. Equal nodes are one object, so that what they share is computed once."""
 
-    op: str  # "input", an operator, or the name of a function in `streamkernl.jit`
+    op: str  # "name" for an input, an operator, or the name of a function in `streamkernl.jit`
     args: tuple[Any, ...]
     _known: ClassVar["weakref.WeakValueDictionary[Any, Symbol]"] = weakref.WeakValueDictionary()
 
@@ -52,7 +52,7 @@ class Symbol:
 
 
 def inputs(name: str, count: int) -> tuple[Symbol, ...]:
-    return tuple(Symbol("input", name, index) for index in range(count))
+    return tuple(Symbol("name", f"{name}[{index}]") for index in range(count))
 
 
 def as_value(given: Any) -> Value:
@@ -104,7 +104,26 @@ def choose(condition: Any, chosen: Any, otherwise: Any) -> Value:
 
 def _log(x: Any) -> Value:
     """The compiled logarithm gives nonsense outside its domain, where NaN is an error that shows."""
-    return choose(x > 0, Symbol("log", x), choose(x == 0, -math.inf, math.nan))
+    stable = _log_of_exponentials(x)
+    return choose(x > 0, Symbol("log", x), choose(x == 0, -math.inf, math.nan)) if stable is None else stable
+
+
+def _log_of_exponentials(x: Value) -> Any:
+    """The logarithm of sums and products of exponentials, such as cosh, in a form that cannot overflow; else None."""
+    if isinstance(x, float):
+        return math.log(x) if x > 0 else None
+    if x.op not in ("+", "*", "/"):
+        return x.args[0] if x.op == "exp" else None
+    a = _log_of_exponentials(x.args[0])
+    b = None if a is None else _log_of_exponentials(x.args[1])
+    if b is None:
+        return None
+    if x.op != "+":
+        return a + b if x.op == "*" else a - b
+    if isinstance(a, float) or isinstance(b, float):
+        return np.logaddexp(a, b) if isinstance(a, float) else np.logaddexp(b, a)
+    half = (a - b) / 2  # in this form, the derivative of log(cosh(x)) keeps its precision for tiny x
+    return (a + b) / 2 + with_derivative(_softplus(2 * half) - half, half, np.tanh(half))
 
 
 def _power(base: Any, exponent: Any) -> Any:

@@ -66,7 +66,7 @@ class LateLabels(Model):
             prediction = learner._act(CONTINUE, x, None, t)
             keep(after.address, network.address)
             scorer = network.readout.scorer
-            row, given, sums = t % (self.max_delay + 1), learner._row.inputs[0, 0].copy(), scorer.outputs.copy()
+            row, given, sums = t % (self.max_delay + 1), learner._row.inputs[0, 0].copy(), scorer.raw_outputs.copy()
             errors: list[DivergenceError] = []
 
             def add_tick() -> None:
@@ -93,7 +93,7 @@ class LateLabels(Model):
                     f"tick {t} has had its label, or has waited more than max_delay={self.max_delay} ticks"
                 )
             scorer = self._network.readout.scorer
-            scorer.outputs[:], scorer.raw_prediction[:] = rings["sums"][row], rings["prediction"][row]
+            scorer.raw_outputs[:], scorer.raw_prediction[:] = rings["sums"][row], rings["prediction"][row]
             learner._act(SCORE, rings["x"][row], y, t)
             tick = Tick(t, rings["prediction"][row].copy(), learner._row.losses.item())
             target = learner._row.targets[0, 0].copy()

@@ -43,9 +43,11 @@ class Scorer(Record):
     routine: Size  # the address of the compiled `kernel`
     built_in: Size  # its index among those that a GPU has, or -1
     is_class: Size  # whether a target is one class's index
+    has_units: Size  # as in `Loss`
     raw_gradient: Setting  # if it is not 0, the gradient is this times that of the raw loss
     constants: Vector  # of the loss's formula
-    outputs: Vector  # under cross-entropy, predicting turns them into log probabilities
+    outputs: Vector
+    raw_outputs: Vector  # under cross-entropy, log probabilities
     prediction: Vector
     raw_prediction: Vector
     target: Vector
@@ -54,11 +56,14 @@ class Scorer(Record):
     grad_outputs: Cube  # the readout's
 
     def __init__(self, real: DTypeLike, loss: Loss, grad_outputs: Cube) -> None:
-        is_class, names = isinstance(loss, CrossEntropy), ("outputs", "prediction", "target")
-        names += ("raw_prediction", "raw_target")  # type: ignore[assignment]
-        vectors = dict(zip(names, zeros(real, len(names), grad_outputs.shape[2]), strict=True))
-        constants = np.array(() if is_class else loss.formula.constants, real)
-        super().__init__(real, is_class=is_class, constants=constants, grad_outputs=grad_outputs, **vectors)
+        is_class = isinstance(loss, CrossEntropy)
+        names = "outputs", "raw_outputs", "prediction", "raw_prediction", "target", "raw_target"
+        fields = dict(zip(names, zeros(real, len(names), grad_outputs.shape[2]), strict=True))
+        fields |= {
+            "constants": np.array(() if is_class else loss.formula.constants, real),
+            "grad_outputs": grad_outputs,
+        }
+        super().__init__(real, is_class=is_class, has_units=loss.has_units, **fields)
         self.function, self.kernel = None if is_class else loss.formula.function, _kernel_of(loss)
         self.built_in = built_in_kernels().index(self.kernel) if self.kernel in built_in_kernels() else -1
 
@@ -82,9 +87,10 @@ def _elementwise(formula: Callable[..., tuple]) -> Kernel:
         if steps & PREDICTING:
             for j in lanes(outputs):
                 output = scorer.outputs[j]
-                prediction = where(j < outputs, formula((output, output), scorer.constants)[0][0], 0 * output)
-                scorer.prediction[j], scorer.raw_prediction[j] = prediction, unstandardize(scaler, j, prediction)
-                poison += 0 * output + 0 * scorer.raw_prediction[j]
+                raw = scorer.raw_outputs[j] = unstandardize(scaler, j, output)
+                prediction = where(j < outputs, formula((raw, raw), scorer.constants)[0][0], 0 * output)
+                scorer.prediction[j], scorer.raw_prediction[j] = output if scaler.adapts else prediction, prediction
+                poison += 0 * output + 0 * prediction
             if anywhere(poison != 0):
                 return 0
         if steps & SCORING:
@@ -92,12 +98,16 @@ def _elementwise(formula: Callable[..., tuple]) -> Kernel:
             for j in lanes(outputs):
                 output, raw_target = scorer.outputs[j], scorer.raw_target[j]
                 known = (j < outputs) & (raw_target == raw_target)
-                raw_output = scorer.raw_prediction[j] if scaler.adapts else output
-                _, value, derivative = formula((raw_output, raw_target), scorer.constants)[0]
+                _, value, raw_derivative = formula((scorer.raw_outputs[j], raw_target), scorer.constants)[0]
+                # Learning follows the standardized loss, so that no output's scale drowns out another's.
+                derivative, scale = formula((output, scorer.target[j]), scorer.constants)[0][2], scaler.scale[j]
                 if scorer.raw_gradient != 0:
-                    derivative = derivative * scorer.raw_gradient * scaler.scale[j]
-                else:  # learning follows the standardized loss, so that no output's scale drowns out another's
-                    derivative = formula((output, scorer.target[j]), scorer.constants)[0][2]
+                    derivative = raw_derivative * scorer.raw_gradient * scale
+                elif scorer.has_units and scaler.adapts:  # or the raw one, over its steepness at a usual error
+                    above = formula((scale, 0 * scale), scorer.constants)[0][2]
+                    below = formula((0 * scale, scale), scorer.constants)[0][2]
+                    usual = max(abs(above), abs(below))
+                    derivative = where(usual > 0, raw_derivative / usual, raw_derivative)
                 gradient[j] = where(known, derivative, 0 * output)
                 cost += where(known, where(value == value, value, math.inf), 0 * output)  # NaN would mean no label
                 count += where(known, 1.0, 0.0)
@@ -129,12 +139,12 @@ def _cross_entropy(scorer: Scorer, scaler: Scaler, steps: int, row: int) -> int:
         share, log_whole = 1 / whole, log(whole)
         for j in lanes(classes):
             probabilities[j] = scorer.raw_prediction[j] = probabilities[j] * share
-            logits[j] = where(j < classes, logits[j] - top - log_whole, 0.0)
+            scorer.raw_outputs[j] = where(j < classes, logits[j] - top - log_whole, 0.0)
     if steps & SCORING:
         labelled, answer = scorer.target[0] == scorer.target[0], as_index(scorer.target[0], classes)
         for j in lanes(classes):
             scorer.grad_outputs[row, 0, j] = where(labelled, probabilities[j] - where(j == answer, 1.0, 0.0), 0.0)
-        scorer.loss = 0 - logits[answer] if labelled else math.nan
+        scorer.loss = 0 - scorer.raw_outputs[answer] if labelled else math.nan
     return 1
 
 

@@ -32,6 +32,7 @@ from streamkernl.jit import (
     where,
 )
 from streamkernl.optimizers.parameter import Parameter
+from streamkernl.optimizers.tracing import with_traced_direction
 from streamkernl.settings import Settings, check_number
 
 OUTLIER = 100.0  # a gradient this many times the usual norm, or 1 if that is more, is taken for an outlier
@@ -76,13 +77,15 @@ class Optimizer(Settings):
 
 
 class OptimizerState(Record):
-    """A subclass sets the flags for the moments that it needs, and writes `direction`. Its methods are compiled."""
+    """A subclass writes `direction`. Like a cell's `step`, it runs once on symbols, which shows the moments it needs.
+
+    Our own are kernels, and set the flags themselves.
+    """
 
     keeps_first_moment: ClassVar[bool] = False  # flags of the class, so that the inner loops do not test them
     keeps_second_moment: ClassVar[bool] = False
-    is_checked: ClassVar[bool] = (
-        True  # whether a direction may be NaN, or other than 0 where there never was a gradient
-    )
+    # Whether a direction may be NaN, or other than 0 where there never was a gradient.
+    is_checked: ClassVar[bool] = True
 
     parameters: Scratch[list[Parameter]]
     rate: Setting
@@ -97,7 +100,11 @@ class OptimizerState(Record):
     diverged: Scratch[int]
 
     def __init__(self, optimizer: Optimizer, parameters: list[Parameter], **fields: Any) -> None:
-        real = parameters[0].real
+        kind, real = type(self), parameters[0].real
+        if kind.direction is OptimizerState.direction:
+            raise NotImplementedError(f"{kind.__name__} must define direction(self, gradient, first, second)")
+        if not kind.direction.__module__.startswith("streamkernl."):
+            object.__setattr__(self, "__class__", with_traced_direction(kind))
         largest = float(np.finfo(real.name).max)
         super().__init__(
             real,
@@ -119,7 +126,7 @@ class OptimizerState(Record):
         return self.updates >= 0 and 0 <= self.usual_squared_norm < math.inf
 
     def direction(self, gradient: Pack, first: Pack, second: Pack) -> tuple[Pack, Pack, Pack]:
-        return gradient, first, second
+        raise NotImplementedError
 
     def schedule(self, rate: Real) -> tuple[Real, Real]:
         return rate, rate * self.weight_decay

@@ -47,6 +47,9 @@ class GradientSum(Optimizer):
 class SGDState(OptimizerState):
     is_checked = False
 
+    def direction(self, gradient: Pack, first: Pack, second: Pack) -> tuple[Pack, Pack, Pack]:
+        return gradient, first, second
+
 
 class MomentumState(SGDState):
     keeps_first_moment = True

@@ -30,6 +30,8 @@ UNARY = {
     "log": lambda x: np.log(1.5 + np.tanh(x)),
     "power": lambda x: (1 + x * x) ** -0.7,
     "softplus": lambda x: np.logaddexp(0, x),
+    "log cosh": lambda x: np.log(np.cosh(x)),
+    "log sigmoid": lambda x: np.log(1 / (np.exp(-x) + 1)),
     "clamp": lambda x: clamp(x, -0.37, 0.81),
     "abs": lambda x: abs(x + 0.123),
 }
@@ -211,6 +213,33 @@ def test_a_surrogate_stands_in_for_the_derivative_alone():
     assert_allclose([*state, *by_net], [3, 0.15, 0.25])
 
 
+def test_each_unit_may_start_its_parameter_at_its_own_value():
+    class Graded(Spiral):
+        gates = (sk.Gate("drive"), sk.UnitParameter("level", np.arange(3)))
+
+    assert_array_equal(make(Graded(3)).weights["layer0.bias"], [0, 0, 0, 0, 1, 2])
+
+
+def test_a_setting_that_a_checkpoint_would_lose_is_refused():
+    class LikeTorch(Spiral):
+        def __init__(self, units, leak=0.5):
+            super().__init__(units)
+            self.leak = leak
+
+    class Undecorated(Spiral):
+        leak: float = 0.5
+
+    for kind in (LikeTorch, Undecorated):
+        with pytest.raises(TypeError, match=r"@dataclass.* leak as a field"):
+            kind(3, leak=0.9)
+
+
+def test_tuples_among_the_settings_load_as_tuples(tmp_path):
+    cell = Drawn(2, (("tanh", ("net", 0)),))
+    make(cell).save(tmp_path / "learner")
+    assert sk.load(tmp_path / "learner").settings.cells == (cell,)
+
+
 @pytest.mark.learning
 def test_the_spiking_example_is_short_and_learns():
     assert len(EXAMPLE.read_text().splitlines()) < 40
@@ -228,6 +257,9 @@ def test_the_spiking_example_is_short_and_learns():
         (lambda self, net, state: net[1], "index out of range"),
         (lambda self, net, state: (net[0], net[0]), r"each of \('h',\), but returned 2"),
         (lambda self, net, state: None, "returned 0"),
+        (lambda self, net, state: np.tanh(net), "one value at a time"),
+        (lambda self, net, state: net[0] + np.random.default_rng().normal(), "another formula on each call"),
+        (lambda self, net, state: np.where(net[0] > 0, 1.0, 0.0), "no derivative; use .*spike"),
         (staticmethod(lambda net, state: ((net[0],), (1.0,), (0.0,), (1.0,))), "Remove its derivatives"),
     ],
 )
