@@ -40,7 +40,9 @@ class RecordType(types.Type):
         self.structure, self.record = structure, structure.record
         inner = ",".join(str(record_type(child).code_name) for _, child in structure.children)
         # Two classes of one name must not share compiled code, and Numba tells types apart by name.
-        self.code_name = f"{self.record.__module__}.{self.record.__qualname__}{structure.bits}({inner})"
+        # A user's class may be defined again, as in a notebook. Ours keep one name, for the cache on disk.
+        copy = "" if self.record.__module__.startswith("streamkernl.") else f"@{id(self.record)}:"
+        self.code_name = f"{self.record.__module__}.{self.record.__qualname__}{copy}{structure.bits}({inner})"
         super().__init__(f"{self.record.__name__}#{hashlib.sha256(self.code_name.encode()).hexdigest()[:12]}")
 
     @property

@@ -95,3 +95,13 @@ def test_a_subclass_is_traced_with_its_own_constants():
         factor = 3
 
     assert [start(kind).direction(1.0, 0.0, 0.0)[0] for kind in (Plain, Bolder)] == [2, 3]
+
+
+def test_a_class_that_is_defined_again_is_compiled_again():
+    for factor in (2, 3):
+        optimizer = optimizer_with(
+            direction=lambda self, gradient, *moments, k=factor: (k * np.sign(gradient), *moments)
+        )
+        learner = sk.OnlineLearner(sk.RNN(2), 1, 1, rule=sk.EProp(), optimizer=optimizer, standardize=False)
+        learner.step(1.0, 5.0)
+        assert_allclose(learner.weights["readout.bias"], 0.01 * factor, rtol=1e-6)
