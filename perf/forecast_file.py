@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from ours import print_heading, print_row
 
 import streamkernl as sk
 
@@ -37,9 +38,9 @@ def main(folder: Path) -> None:
             command = [sys.executable, "-m", "streamkernl", "forecast", str(source), *options]
             subprocess.run(command, stdout=output, stderr=subprocess.DEVNULL, check=True)
             costs[f"`streamkernl forecast{name}`, with its start"] = time.perf_counter() - started
-    print("| A million rows | Seconds |\n| --- | ---: |")
+    print_heading("A million rows", "Seconds")
     for name, cost in costs.items():
-        print(f"| {name} | {cost:.1f} |")
+        print_row(name, f"{cost:.1f}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from forecast_peers import PEERS, rls_lags, score
 from forecast_series import DAYS, DEVELOPMENT, development, held_out
-from ours import print_heading, print_row
+from ours import geometric_mean, print_heading, print_row
 
 import streamkernl as sk
 
@@ -36,10 +36,6 @@ def ours(series: np.ndarray, steps: int = 1, **settings: Any) -> np.ndarray:
         covered = (lower <= series[start:]) & (series[start:] <= upper)
         rows.append((error_ahead(series, table.point[:, -1], steps), covered.mean()))
     return np.array(rows)
-
-
-def geometric_mean(values: Any) -> Any:
-    return np.exp(np.log(values).mean(axis=0))
 
 
 def show(*cells: Any) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from forecast_peers import esn_rls
+from ours import print_heading, print_row
 
 import streamkernl as sk
 
@@ -59,9 +60,9 @@ def seconds(job: Callable[[], Any]) -> float:
 def main() -> None:
     rounds = [[seconds(job) / streams for job, streams in CASES.values()] for _ in range(1 + ROUNDS)]
     microseconds = np.median(rounds[1:], axis=0) / TICKS * 1e6
-    print("| Call | µs a tick | Times the peer's speed |\n| --- | ---: | ---: |")
+    print_heading("Call", "µs a tick", "Times the peer's speed")
     for name, cost in zip(CASES, microseconds, strict=True):
-        print(f"| {name} | {cost:.1f} | {microseconds[0] / cost:.1f} |")
+        print_row(name, f"{cost:.1f}", f"{microseconds[0] / cost:.1f}")
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-c", "import streamkernl as sk; sk.Forecaster().update(1.0)"]
         environment = os.environ | {"NUMBA_CACHE_DIR": folder}

@@ -1,9 +1,10 @@
-"""Our side of each race, with default safety checks on, and the tables that the races print."""
+"""Our side of each speed comparison, with default safety checks on, and the tables that the scripts here print."""
 
 import numpy as np
 from speed_peers import RATE
 
 import streamkernl as sk
+from streamkernl.io.printing import format_table, markdown_row
 
 
 def learner(shape, rule, **settings):
@@ -21,7 +22,8 @@ def live(model):
 
 
 def geometric_mean(values):
-    return float(np.exp(np.mean(np.log(values))))
+    """Down the first axis."""
+    return np.exp(np.mean(np.log(values), axis=0))
 
 
 def shown(cell):
@@ -31,13 +33,12 @@ def shown(cell):
 
 
 def print_row(*cells):
-    print("| " + " | ".join(map(shown, cells)) + " |", flush=True)
+    print(markdown_row(map(shown, cells)), flush=True)
 
 
 def print_heading(*names):
     print()
-    print_row(*names)
-    print_row("---", *["---:"] * (len(names) - 1))
+    print(format_table(list(map(shown, names)), style="compact", right=range(1, len(names))), flush=True)
 
 
 def print_races(heading, races):

@@ -246,3 +246,24 @@ def _mark_torn_models() -> None:
 _models: "weakref.WeakSet[Model]" = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_mark_torn_models)
+
+
+def arguments_of(model: Model) -> dict[str, Any]:
+    """The constructor's arguments that make a model like this one, with nothing learned."""
+    return model._arguments()
+
+
+def arrays_of(model: Model) -> Arrays:
+    """A copy of the arrays that a model saves, for a model that is made of others."""
+    with model._lock:
+        return model._state()
+
+
+def restore_arrays(model: Model, arrays: Arrays, version: int) -> None:
+    """Fill a new model from what `arrays_of` gave in that format. Raise ValueError if that does not fit."""
+    model._restore(arrays, version)
+
+
+def lock_of(model: Model) -> contextlib.AbstractContextManager[object]:
+    """While it is held, no other thread changes the model. It is re-entrant."""
+    return model._lock

@@ -9,7 +9,7 @@ import copy
 import hashlib
 import json
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,13 +20,14 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from streamkernl.checkpoint import PathLike, load
-from streamkernl.models.blocks.columns import as_cells, as_number, as_table
+from streamkernl.io.resume import SeriesLog
+from streamkernl.models.blocks.columns import Table, as_cells, as_number, as_table
 from streamkernl.models.forecast.forecaster import Forecaster
-from streamkernl.models.forecast.results import Forecast
+from streamkernl.models.forecast.results import Forecast, concatenate
+from streamkernl.models.forecast.runs import features_for
 from streamkernl.parallel.executors import Jobs, report_failures
 from streamkernl.settings import check_whole
 
-REMEMBERED_VALUES = 32
 MOST_IN_FLIGHT = 1024
 
 
@@ -34,7 +35,7 @@ class Outcome(NamedTuple):
     forecasts: dict[Hashable, Forecast]
     """For each key, a row for each value that this call learned."""
     first_rows: dict[Hashable, int]
-    """For each key, the place of the first of those values in its series."""
+    """For each key, the index of the first of those values in its series."""
     failures: dict[Hashable, Exception]
 
 
@@ -49,7 +50,7 @@ def forecast(
     every: int = 50_000,
     progress: bool = True,
 ) -> Outcome:
-    """Learn each of `series` with its own copy of `forecaster`, saved in `folder` after `every` so many values.
+    """Learn each of `series` with its own copy of `forecaster`, saved in `folder` after each `every` values.
 
     A key that has a checkpoint goes on from it, and the values that it has learned are passed over. To give
     only the later part of the series, say at which row they `start`. `features` holds what `Forecaster.run`
@@ -62,12 +63,12 @@ def forecast(
     outcome = Outcome({}, {}, {})
 
     def launch() -> Iterator[None]:
-        """Puts one more key in flight at each step, so that only so many forecasters are in memory."""
+        """Puts one more key in flight at each step, to bound the number of forecasters in memory."""
         for key, values in series.items():
             try:
                 first = start.get(key, 0) if isinstance(start, Mapping) else start
-                course = _Course(key, checkpoint_path(folder, key), values, (features or {}).get(key), first)
-                jobs.submit(course, course.job(course.resume(blank), every))
+                cursor = _SeriesCursor(key, checkpoint_path(folder, key), values, (features or {}).get(key), first)
+                jobs.submit(cursor, cursor.job(cursor.resume(blank), every))
             except ValueError as error:
                 outcome.failures[key] = error
                 bar.update()
@@ -77,19 +78,19 @@ def forecast(
     with _locked(Path(folder)), Jobs(executor) as jobs, tqdm(total=total, unit="series", disable=not progress) as bar:
         waiting = launch()
         list(islice(waiting, MOST_IN_FLIGHT))
-        for course, future in jobs.finished():
+        for cursor, future in jobs.finished():
             try:
                 model, piece = future.result()
             except Exception as error:
-                outcome.failures[course.key] = error
+                outcome.failures[cursor.key] = error
             else:
-                course.keep(model, piece)
-                if course.row < len(course.values):
-                    jobs.submit(course, course.job(model, every))
+                cursor.keep(model, piece)
+                if cursor.row < len(cursor.values):
+                    jobs.submit(cursor, cursor.job(model, every))
                     continue
-            if course.pieces:
-                outcome.forecasts[course.key] = Forecast(np.concatenate([piece._results for piece in course.pieces]))
-                outcome.first_rows[course.key] = course.first_row
+            if cursor.pieces:
+                outcome.forecasts[cursor.key] = concatenate(cursor.pieces)
+                outcome.first_rows[cursor.key] = cursor.first_row
             bar.update()
             next(waiting, None)
     report_failures(outcome.failures, total, "series")
@@ -116,8 +117,8 @@ def checkpoint_path(folder: PathLike, key: Hashable) -> Path:
     return Path(folder) / f"{readable}_{hashlib.sha256(name.encode()).hexdigest()[:16]}.npz"
 
 
-class _Course:
-    """One key's way through its values."""
+class _SeriesCursor:
+    """One key's series, which is learned a piece at a time and saved after each."""
 
     def __init__(self, key: Hashable, path: Path, values: Any, features: Any, start: int) -> None:
         check_whole("start", start, 0, 2**62)
@@ -131,36 +132,27 @@ class _Course:
         model = load(self.path) if self.path.exists() else copy.deepcopy(blank)
         if repr(model) != repr(blank):
             raise ValueError(f"{self.path} holds {model!r}, not {blank!r}; give that, or another folder")
-        notes = model.notes.setdefault("cluster", {"rows": 0, "latest": []})
-        self.first_row, self.row = notes["rows"], notes["rows"] - self.start
-        if self.row < 0:
-            raise ValueError(f"series {self.key!r} starts at row {self.start}, but {self.first_row} rows are learned")
-        latest = np.array(notes["latest"][-self.row :] if self.row else [], float)
-        if not np.array_equal(self.values[self.row - len(latest) : self.row], latest, equal_nan=True):
-            raise ValueError(
-                f"series {self.key!r} does not hold the {self.first_row} rows that its checkpoint has learned. "
-                f"If it holds only those that follow, give start={self.first_row}"
-            )
+        self.log = SeriesLog(model.notes.get("cluster"))
+        self.first_row = self.log.rows
+        self.row = self.log.first_unlearned(self.values, self.start, f"series {self.key!r}")
         return model
 
-    def job(self, model: Forecaster, every: int) -> Any:
+    def job(self, model: Forecaster, every: int) -> Callable[[], tuple[Forecaster, Forecast]]:
         stop = self.row + every
-        # Known features run ahead of the values. The last piece takes all that is left, for `run` to check.
-        ahead = None if stop >= len(self.values) else stop + (model.horizon if model.known else 0)
-        features = {name: column[self.row : ahead] for name, column in self.features.items()}
+        # The last piece takes all the features that are left, for `run` to check their length.
+        features = features_for(model, self.features, self.row, stop if stop < len(self.values) else None)
         return partial(_learn, model, self.values[self.row : stop], features)
 
     def keep(self, model: Forecaster, piece: Forecast) -> None:
         learned = self.values[self.row : self.row + len(piece.point)]
-        notes = model.notes["cluster"]
-        notes["rows"] += len(learned)
-        notes["latest"] = [*notes["latest"], *learned[-REMEMBERED_VALUES:].tolist()][-REMEMBERED_VALUES:]
+        self.log.record(learned)
+        model.notes["cluster"] = self.log.state()
         if len(learned):
             model.save(self.path)
         self.row += len(learned)
         self.pieces.append(piece)
 
 
-def _learn(model: Forecaster, values: np.ndarray, features: Any) -> tuple[Forecaster, Forecast]:
+def _learn(model: Forecaster, values: np.ndarray, features: Table) -> tuple[Forecaster, Forecast]:
     model = copy.deepcopy(model)  # a scheduler may run a job twice on the same arguments
     return model, model.run(values, features)

@@ -10,6 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from streamkernl.io.printing import format_table
+
 Run = dict[str, Any]
 
 
@@ -71,8 +73,7 @@ def spread(values: Iterable[float], form: str = ".4f") -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(row) + " |")
+    print(format_table(header, rows, style="compact"))
 
 
 def panels(number: int) -> tuple[Figure, list[Axes]]:

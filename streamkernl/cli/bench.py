@@ -4,7 +4,9 @@ import argparse
 import json
 from pathlib import Path
 
-HEADING = f"{'units':>6}  {'rule':14}{'window':>7}{'run µs':>10}{'step µs':>10}{'step p99':>10}{'state bytes':>13}"
+from streamkernl.io.printing import format_table
+
+HEADER = ("units", "rule", "window", "run µs", "step µs", "step p99", "state bytes")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_number("--seconds", arguments.seconds, 0, 3600, above=True)
     cells = [getattr(sk, arguments.cell.upper())(units) for units in arguments.units]
     optimizer = {"adam": sk.Adam, "rmsprop": sk.RMSprop, "sgd": sk.SGD}[arguments.optimizer](1e-3)
-    cases = [(cell, *contender) for cell in cells for contender in timing.contenders(arguments.windows)]
+    cases = [(cell, *case) for cell in cells for case in timing.rules_to_time(arguments.windows)]
     timings = []
     for cell, name, window, rule in tqdm(cases, "timing", leave=False, disable=None):
         sizes = arguments.inputs, arguments.outputs
@@ -40,9 +42,6 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps([row._asdict() for row in timings], indent=1))
     else:
-        print(HEADING)
-        for row in timings:
-            times = f"{row.run_mean:10.2f}{row.step_mean:10.2f}{row.step_p99:10.2f}"
-            print(f"{row.units:6}  {row.rule:14}{row.window or '-':>7}{times}{row.state_bytes:13,}")
+        print(format_table(HEADER, map(timing.Timing.as_text, timings), style="plain", right=(0, 2, 3, 4, 5, 6)))
     if arguments.plot:
         timing.draw(timings).savefig(arguments.plot, dpi=110)

@@ -4,7 +4,13 @@ import argparse
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+from streamkernl.io.printing import format_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from numpy import ndarray
 
 SHOWN, SMOOTHING = 160, 1000  # ticks
 
@@ -15,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def pairs(samples: Iterable[float]) -> Iterator[tuple[list[float], float]]:
-    """From the latest level and change, to the next change."""
+    """The input is the latest value and the latest change. The target is the next change."""
     samples = iter(samples)
     level, change = next(samples), 0.0
     for sample in samples:
@@ -40,21 +46,20 @@ def run(arguments: argparse.Namespace) -> None:
     predicted = signal[:-1] + np.array([tick.prediction[0] for tick in ticks])
     errors = {"KeRNL": predicted - signal[1:], "last value": signal[:-1] - signal[1:]}
     print(f"Error over {len(predicted):,} samples, each predicted before it was seen:")
-    print(f"{'':12}{'root mean square':>18}{'mean absolute':>16}")
-    for name, error in errors.items():
-        print(f"{name:12}{np.sqrt(np.mean(error**2)):18.5f}{np.mean(abs(error)):16.5f}")
+    rows = [[name, f"{np.sqrt(np.mean(error**2)):.5f}", f"{np.mean(abs(error)):.5f}"] for name, error in errors.items()]
+    print(format_table(["", "root mean square", "mean absolute"], rows, style="plain", right=(1, 2)))
     draw(signal[1:], predicted, errors).savefig(arguments.plot, dpi=110)
     print(f"Wrote {arguments.plot}", file=sys.stderr)
 
 
-def draw(actual: Any, predicted: Any, errors: dict[str, Any]) -> Any:
+def draw(actual: "ndarray", predicted: "ndarray", errors: dict[str, "ndarray"]) -> "Figure":
     import numpy as np
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 5.2), layout="constrained")
     close, whole = figure.subplots(2)
     late = len(actual) * 3 // 4
-    shown = np.arange(SHOWN) + late + int(actual[late:].argmax()) - SHOWN // 2  # round a late spike
+    shown = np.arange(SHOWN) + late + int(actual[late:].argmax()) - SHOWN // 2  # centred on a late spike
     close.plot(shown, actual[shown], color="0.25", label="recorded")
     close.plot(shown, predicted[shown], ".", color="C1", label="predicted one tick before")
     close.set(title="KeRNL learns a neuron's membrane potential as it streams in", ylabel="potential")

@@ -26,11 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from streamkernl.cli.tables.forecasting import Forecasting
-    from streamkernl.cli.tables.job import work
+    from streamkernl.cli.tables.runner import run_job
 
     if arguments.known and arguments.horizon > 1:
         raise ValueError(
             "--known cannot go with --horizon, since later rows have not been read yet. To see ahead, end the "
             "input with rows that have the known features and an empty target"
         )
-    return work(arguments, Forecasting)
+    return run_job(arguments, Forecasting)

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from streamkernl.cli.tables.job import work
     from streamkernl.cli.tables.learning import Learning
+    from streamkernl.cli.tables.runner import run_job
 
-    return work(arguments, Learning)
+    return run_job(arguments, Learning)

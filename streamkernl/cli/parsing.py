@@ -1,4 +1,4 @@
-"""A parser of options that lets none be ignored."""
+"""Parses options so that none is ignored in silence."""
 
 import argparse
 from typing import Any
@@ -18,7 +18,7 @@ class Parser(argparse.ArgumentParser):
 
 class _StoreOnce(argparse.Action):
     def __call__(
-        self, parser: argparse.ArgumentParser, arguments: argparse.Namespace, value: Any, option: str | None = None
+        self, parser: argparse.ArgumentParser, arguments: argparse.Namespace, value: object, option: str | None = None
     ) -> None:
         if not arguments.given.isdisjoint(self.option_strings):
             raise argparse.ArgumentError(self, "is given twice; give it once")

@@ -3,17 +3,21 @@
 import argparse
 import contextlib
 import dataclasses
+import io
 import os
-import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import streamkernl as sk
+from streamkernl.cli.interrupts import Interrupts
 from streamkernl.cli.parsing import refuse_without
-from streamkernl.cli.streams import open_input
+from streamkernl.io.pipes import open_input
+
+if TYPE_CHECKING:
+    from streamkernl.engine.config import Config
 
 CELLS = {"lstm": "LSTM", "gru": "GRU", "rnn": "RNN"}
 WINDOWED_RULES = {"tbptt": "TBPTT", "traced": "TracedBPTT"}
@@ -38,12 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--layers", type=int, metavar="N", help="(default: 1)")
     group.add_argument("--rule", choices=RULES, help="(default: tbptt)")
     group.add_argument("--window", type=int, metavar="N", help="for tbptt and traced (default: 16)")
-    group.add_argument("--rate", type=float, help="Adam's (default: suited to the cell and rule)")
+    group.add_argument("--rate", type=float, help="Adam's learning rate (default: suited to the cell and rule)")
     group.add_argument("--decay", type=float, help="update t has rate / (1 + decay * sqrt(t)) (default: likewise)")
     group.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     resuming = arguments.checkpoint is not None and Path(arguments.checkpoint).exists()
     if arguments.file is None and not resuming:
         raise ValueError("give a FILE to learn, or an existing --checkpoint to sample from")
@@ -59,14 +63,19 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError(f"--sample must be 0 or more, not {arguments.sample}")
     model.sample(0, b"", arguments.temperature, seed=arguments.sample_seed)  # refuse these before the long part
     if arguments.file is not None:
-        with open_input(arguments.file) as file:
-            _learn(model, file, arguments)
+        # A text model may be interrupted anywhere, so a signal need not wait for the end of a block.
+        with open_input(arguments.file) as file, Interrupts(KeyboardInterrupt) as interrupts:
+            with contextlib.suppress(KeyboardInterrupt):
+                _learn(model, file, arguments, interrupts)
+            if interrupts.status:
+                return interrupts.status
     if arguments.sample and model.t:
         sample = model.sample(arguments.sample, prime, arguments.temperature, seed=arguments.sample_seed)
         sys.stdout.buffer.write(prime + sample + b"\n")
+    return 0
 
 
-def _settings(arguments: argparse.Namespace, saved: Any = None) -> dict[str, Any]:
+def _settings(arguments: argparse.Namespace, saved: "Config | None" = None) -> dict[str, Any]:
     """The options that were given, over the saved model's settings or else the defaults."""
     from streamkernl.engine.config import MOST_LAYERS
     from streamkernl.models.text import DEFAULT_CELL, DEFAULT_RULE, suited_optimizer
@@ -96,7 +105,7 @@ def _settings(arguments: argparse.Namespace, saved: Any = None) -> dict[str, Any
     }
 
 
-def _resumed(arguments: argparse.Namespace) -> Any:
+def _resumed(arguments: argparse.Namespace) -> "sk.TextModel":
     model = sk.load(arguments.checkpoint)
     if not isinstance(model, sk.TextModel):
         raise ValueError(f"{arguments.checkpoint} holds a {type(model).__name__}, and this command needs a TextModel")
@@ -111,17 +120,19 @@ def _resumed(arguments: argparse.Namespace) -> Any:
     return model
 
 
-def _learn(model: Any, file: Any, arguments: argparse.Namespace) -> None:
+def _learn(
+    model: "sk.TextModel", file: io.BufferedIOBase, arguments: argparse.Namespace, interrupts: Interrupts
+) -> None:
     from tqdm import tqdm
 
-    blocks = model.learn_file(file, again=arguments.again)
+    blocks = interrupts.allow(lambda: model.learn_file(file, again=arguments.again))
     skipped, size = (file.tell(), os.fstat(file.fileno()).st_size) if file.seekable() else (0, None)
     if skipped and model.t:
         print(f"skipped {skipped:,} bytes that the checkpoint has learned; --again learns them anew", file=sys.stderr)
     count, total, reported_count, reported_total, start = 0, 0.0, 0, 0.0, time.perf_counter()
     bar = tqdm(initial=skipped, total=size or None, unit="B", unit_scale=True, leave=False, disable=None)
     with bar, _saving(model, arguments.checkpoint) as save_if_due:
-        for bits in blocks:
+        while (bits := interrupts.allow(lambda: next(blocks, None))) is not None:
             count, total = count + len(bits), total + bits.sum()
             bar.set_postfix_str(f"{total / count:.3f} bits a byte", refresh=False)
             bar.update(len(bits))
@@ -138,8 +149,8 @@ def _learn(model: Any, file: Any, arguments: argparse.Namespace) -> None:
 
 
 @contextlib.contextmanager
-def _saving(model: Any, path: str | None) -> Iterator[Any]:
-    """Save at the start, to learn early if that fails; then now and then; and at the end, however it comes."""
+def _saving(model: "sk.TextModel", path: str | None) -> Iterator[Callable[[], None]]:
+    """Save at the start, so that a bad path fails early; then now and then; and at the end, however it comes."""
     if path is None:
         yield lambda: None
         return
@@ -152,9 +163,7 @@ def _saving(model: Any, path: str | None) -> Iterator[Any]:
             due = time.monotonic() + SAVE_SECONDS
 
     save_if_due()
-    usual = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         yield save_if_due
     finally:
         model.save(path)
-        signal.signal(signal.SIGTERM, usual)

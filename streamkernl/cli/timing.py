@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from streamkernl.learner.online import OnlineLearner
 from streamkernl.rules import TBPTT, KeRNL, Rule, TracedBPTT
@@ -23,8 +25,12 @@ class Timing(NamedTuple):
     step_p99: float
     state_bytes: int
 
+    def as_text(self) -> list[str]:
+        times = (f"{value:.2f}" for value in (self.run_mean, self.step_mean, self.step_p99))
+        return [str(self.units), self.rule, str(self.window or "-"), *times, f"{self.state_bytes:,}"]
 
-def contenders(windows: Sequence[int]) -> Iterator[tuple[str, int | None, Rule]]:
+
+def rules_to_time(windows: Sequence[int]) -> Iterator[tuple[str, int | None, Rule]]:
     yield "KeRNL", None, KeRNL()
     yield from (("TracedBPTT", window, TracedBPTT(window)) for window in windows)
     yield from (("TBPTT", window, TBPTT(window)) for window in windows)
@@ -52,15 +58,12 @@ def measure(name: str, window: int | None, learner: OnlineLearner, seconds: floa
     run = np.median([run_seconds(X, Y) for _ in range(ROUNDS)])
     stamps = [time.perf_counter(), *(time.perf_counter() for _ in learner.stream(zip(X, Y, strict=True)))]
     steps = np.diff(stamps)
-    times = (float(1e6 * value) for value in (run, steps.mean(), np.percentile(steps, 99)))
-    return Timing(name, settings.cells[0].units, window, *times, learner.nbytes)  # type: ignore[call-arg, arg-type]
+    run_mean, step_mean, step_p99 = (float(1e6 * value) for value in (run, steps.mean(), np.percentile(steps, 99)))
+    return Timing(name, settings.cells[0].units, window, run_mean, step_mean, step_p99, learner.nbytes)
 
 
-def draw(timings: Sequence[Timing]) -> Any:
+def draw(timings: Sequence[Timing]) -> Figure:
     """A column for each size: the mean time above, and the time of a slow tick below, against the window."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
-
     sizes = sorted({timing.units for timing in timings})
     windows = sorted({timing.window for timing in timings if timing.window})
     figure = Figure(figsize=(1.5 + 3.2 * len(sizes), 6), layout="constrained")

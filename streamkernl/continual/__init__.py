@@ -3,11 +3,11 @@
 from streamkernl.continual.comparing import compare
 from streamkernl.continual.comparison import Comparison
 from streamkernl.continual.curve import Curve
+from streamkernl.continual.diagnostics import Health, health, time_scales
 from streamkernl.continual.drift import Chain, Cycle, Permuted
 from streamkernl.continual.history import History, Visit
 from streamkernl.continual.monitor import Monitor, frozen_loss
 from streamkernl.continual.sources import Generated, Recorded
-from streamkernl.continual.vitals import Health, health, time_scales
 
 __all__ = [
     "Chain",

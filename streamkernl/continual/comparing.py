@@ -75,7 +75,7 @@ def compare(
     return Comparison(ordered, failures)
 
 
-def _check(settings: Any, seeds: list[int], shared: dict[str, Any]) -> None:
+def _check(settings: object, seeds: list[int], shared: dict[str, Any]) -> None:
     if not isinstance(settings, Mapping) or not all(isinstance(own, Mapping) for own in settings.values()):
         raise TypeError('settings must map names to arguments, as in {"KeRNL": {"rule": sk.KeRNL()}}')
     if not settings or not seeds:
@@ -86,7 +86,7 @@ def _check(settings: Any, seeds: list[int], shared: dict[str, Any]) -> None:
         require_whole(0, seeds=seed)
 
 
-def _draw(stream: Any, seed: int) -> Stream:
+def _draw(stream: Stream | Pairs | Callable[[int], Stream | Pairs], seed: int) -> Stream:
     if isinstance(stream, Iterator):
         raise ValueError("a generator can be read only once; pass a function of the seed that makes it")
     if not callable(stream):
@@ -104,9 +104,9 @@ def _paths(
 
 
 class _Progress:
-    """A bar that runs in other threads advance. Once it is closed, that stops them."""
+    """A progress bar, advanced by runs in other threads. Once it is closed, `advance` raises and so cancels them."""
 
-    def __init__(self, runs: Iterable[Key], finished: Mapping[Key, Any], ticks: int, shown: bool) -> None:
+    def __init__(self, runs: Iterable[Key], finished: Mapping[Key, History], ticks: int, shown: bool) -> None:
         self._left = dict.fromkeys(runs, ticks)
         self._lock, self._closed = threading.Lock(), False
         total, initial = ticks * len(self._left), ticks * len(finished)
@@ -123,6 +123,6 @@ class _Progress:
     def __enter__(self) -> "_Progress":
         return self
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *error: object) -> None:
         self._closed = True
         self._bar.close()

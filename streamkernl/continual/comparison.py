@@ -10,6 +10,7 @@ from streamkernl.checkpoint import PathLike
 from streamkernl.continual.history import History
 from streamkernl.continual.intervals import mean_interval
 from streamkernl.io.output import Output, numbers, texts
+from streamkernl.io.printing import format_table
 
 COLUMNS = ("setting", "measure", "mean", "low", "high", "seeds")
 
@@ -58,11 +59,8 @@ class Comparison:
         """A row for each setting, with each mean and half the width of its interval."""
         cells = {(row["setting"], row["measure"]): _cell(row) for row in self.table}
         measures = measures or tuple(dict.fromkeys(measure for _, measure in cells))
-        rows = [["", *measures]]
-        rows += [[str(name), *(cells.get((name, measure), "") for measure in measures)] for name in self.histories]
-        widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-        rows.insert(1, ["-" * width for width in widths])
-        return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+        rows = [[str(name), *(cells.get((name, measure), "") for measure in measures)] for name in self.histories]
+        return format_table(["", *measures], rows)
 
     def __repr__(self) -> str:
         failed = [f"{name}, seed {seed}, failed: {error!r}" for (name, seed), error in self.failures.items()]

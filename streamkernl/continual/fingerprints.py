@@ -16,16 +16,16 @@ from streamkernl.continual.monitor import CHUNK
 from streamkernl.continual.sources import Generated
 from streamkernl.tasks.stream import Stream
 
-# Read at import, so that a later edit does not lend its hash to the code in memory.
+# Read at import, so that the hash is of the code that runs, even if a file is edited later.
 LIBRARY = hashlib.sha256(b"\0".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py"))))).hexdigest()
-# Code in these packages is known by its name. Any other is the user's, and is read.
+# Code in these packages is hashed by its name. Any other is the user's, and its bytecode is hashed.
 _NAMED_PACKAGES = {"streamkernl", "numpy", "numba", "scipy", *sys.stdlib_module_names} - {"__main__"}
 # Python puts these in a class, and they change with its place in a file or with its use.
 _BOOKKEEPING = {"__doc__", "__module__", "__firstlineno__", "__slotnames__", "__annotations__", "_abc_impl"}
 
 
-def fingerprint(value: Any, ticks: int) -> str:
-    """A name that changes with anything that a run of so many ticks depends on."""
+def fingerprint(value: object, ticks: int) -> str:
+    """A name that changes with anything that a run of `ticks` ticks depends on."""
     digest = hashlib.sha256(f"{LIBRARY} {ticks}".encode())
     for piece in _Walk(ticks).pieces(value):
         digest.update(piece + b"\0")
@@ -63,7 +63,7 @@ class _Walk:
                 yield from self.pieces(part)
 
 
-def _is_frozen(value: Any) -> bool:
+def _is_frozen(value: object) -> bool:
     """Whether it is a value like a cell, for which an equal copy must give the same hash as a second mention."""
     return getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
 

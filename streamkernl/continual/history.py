@@ -7,7 +7,7 @@ import numpy as np
 
 from streamkernl.checkpoint import Arrays
 from streamkernl.continual.curve import Curve
-from streamkernl.continual.vitals import Health
+from streamkernl.continual.diagnostics import Health
 
 KEPT_VISITS = 10_000
 

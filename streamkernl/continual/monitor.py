@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamkernl.continual.diagnostics import health
 from streamkernl.continual.history import History, Visit
 from streamkernl.continual.recovery import Recovery
 from streamkernl.continual.sources import Source, as_stream
-from streamkernl.continual.vitals import health
 from streamkernl.learner.online import OnlineLearner
 from streamkernl.settings import check_number
 from streamkernl.tasks.stream import Block, Phase, require_whole
@@ -20,21 +20,21 @@ HEALTH_TICKS = 100
 HEALTH_SAMPLES = 32
 
 
-class _Left(NamedTuple):
-    """A task that will return."""
+class _PausedTask(NamedTuple):
+    """A task that will return: the weights when it last ended, and the mean loss of its first phase."""
 
     weights: dict[str, np.ndarray]
     first_loss: float
 
 
-class _Stay:
+class _CurrentPhase:
     """The phase that is under way."""
 
     def __init__(self, phase: Phase) -> None:
         self.phase = phase
         self.total, self.labels = 0.0, 0
-        self.before: OnlineLearner | None = None
-        self.probe: list[Block] = []
+        self.before: OnlineLearner | None = None  # a copy from the start of the phase, if its task has returned
+        self.probe: list[Block] = []  # the first ticks of such a phase, on which forgetting is measured
 
 
 class Monitor:
@@ -54,8 +54,8 @@ class Monitor:
         self.learner, self.history = learner, History()
         self._reader, self._phases = stream.reader(), stream.phases()
         self._recovery = Recovery(level)
-        self._left: dict[int, _Left] = {}
-        self._stay = _Stay(next(self._phases))
+        self._paused: dict[int, _PausedTask] = {}
+        self._current = _CurrentPhase(next(self._phases))
         self._recent: np.ndarray | None = None
         self._health_interval = 8192
 
@@ -74,28 +74,28 @@ class Monitor:
                 self._health_interval *= 2
             interval = self._health_interval
             history.health = [sample for sample in history.health if sample.tick % interval == 0]
-            pause = min(stop, self._stay.phase.stop or stop, now + CHUNK, (now // interval + 1) * interval)
+            pause = min(stop, self._current.phase.stop or stop, now + CHUNK, (now // interval + 1) * interval)
             block = self._reader.read(pause - now)
             if block is None:
                 break
             losses = self._learn(block)
             if history.loss.length % interval == 0:
                 self._sample_health()
-            if history.loss.length == self._stay.phase.stop:
+            if history.loss.length == self._current.phase.stop:
                 self._switch()
             yield losses
         self._sample_health()
 
     def _learn(self, block: Block) -> np.ndarray:
-        inputs, stay = block[0], self._stay
+        inputs, current = block[0], self._current
         if not self.history.loss.length and len(inputs) > 1:
             self.history.health.append(health(self.learner, inputs[:HEALTH_TICKS])._replace(tick=0))
-        wanted = stay.phase.start + PROBE_TICKS - self.history.loss.length
-        if stay.before is not None and wanted > 0:
-            stay.probe.append((inputs[:wanted], block[1][:wanted]))
+        wanted = current.phase.start + PROBE_TICKS - self.history.loss.length
+        if current.before is not None and wanted > 0:
+            current.probe.append((inputs[:wanted], block[1][:wanted]))
         losses = self.learner.run(*block).losses
-        stay.total += float(np.nansum(losses, dtype=float))
-        stay.labels += int(np.count_nonzero(~np.isnan(losses)))
+        current.total += float(np.nansum(losses, dtype=float))
+        current.labels += int(np.count_nonzero(~np.isnan(losses)))
         self.history.loss.add(losses)
         self._recovery.add(losses)
         recent = inputs if self._recent is None else np.concatenate([self._recent, inputs[-HEALTH_TICKS:]])
@@ -108,30 +108,30 @@ class Monitor:
             samples.append(health(self.learner, self._recent)._replace(tick=now))
 
     def _switch(self) -> None:
-        visit, returns = self._visit(), self._stay.phase.returns
+        visit, returns = self._visit(), self._current.phase.returns
         self.history.add_visit(visit)
-        left = self._left.pop(visit.task, None)
+        paused = self._paused.pop(visit.task, None)
         if returns:
-            self._left[visit.task] = _Left(self.learner.weights, left.first_loss if left else visit.loss)
+            self._paused[visit.task] = _PausedTask(self.learner.weights, paused.first_loss if paused else visit.loss)
         phase = next(self._phases, Phase(self.history.loss.length, None, task=-1))
-        self._stay = _Stay(phase)
+        self._current = _CurrentPhase(phase)
         self._recovery.switch()
-        if phase.task in self._left:
-            self._stay.before = copy.deepcopy(self.learner)
+        if phase.task in self._paused:
+            self._current.before = copy.deepcopy(self.learner)
 
     def _visit(self) -> Visit:
-        stay, phase = self._stay, self._stay.phase
+        current, phase = self._current, self._current.phase
         ticks = self.history.loss.length - phase.start
-        loss = stay.total / stay.labels if stay.labels else np.nan
+        loss = current.total / current.labels if current.labels else np.nan
         recovery = ticks if self._recovery.ticks is None else self._recovery.ticks
         forgetting = relearning = np.nan
-        if stay.before is not None:
-            left = self._left[phase.task]
-            probe = [np.concatenate(pieces) for pieces in zip(*stay.probe, strict=True)]
-            now = frozen_loss(stay.before, *probe)
-            stay.before.set_weights(left.weights)
-            forgetting = now - frozen_loss(stay.before, *probe)
-            relearning = loss / left.first_loss if left.first_loss else np.nan
+        if current.before is not None:
+            paused = self._paused[phase.task]
+            probe = [np.concatenate(pieces) for pieces in zip(*current.probe, strict=True)]
+            now = frozen_loss(current.before, *probe)
+            current.before.set_weights(paused.weights)
+            forgetting = now - frozen_loss(current.before, *probe)
+            relearning = loss / paused.first_loss if paused.first_loss else np.nan
         return Visit(phase.start, ticks, phase.task, loss, recovery if phase.start else np.nan, forgetting, relearning)
 
 

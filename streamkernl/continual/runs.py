@@ -15,7 +15,7 @@ from streamkernl.tasks.stream import Stream
 
 
 def run(
-    settings: dict[str, Any], stream: Stream, ticks: int, level: float | None, advanced: Callable[[int], Any] | None
+    settings: dict[str, Any], stream: Stream, ticks: int, level: float | None, advanced: Callable[[int], object] | None
 ) -> History:
     monitor = Monitor(OnlineLearner(**settings), stream, level=level)
     for losses in monitor.chunks(ticks):

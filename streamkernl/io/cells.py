@@ -75,7 +75,7 @@ def date(cell: str) -> float | None:
 
 
 def moment(cell: str) -> float | None:
-    """The place in time of a number or an ISO date."""
+    """A number or an ISO date, as a float that orders it in time."""
     value = _read(cell, ".")
     return date(cell) if value is None else value
 
@@ -92,7 +92,7 @@ class Numbers:
         self._doubt_points = doubt_points
         self._presumed: str | None = None  # the first number that was taken to have a decimal point
 
-    def is_news(self, cells: Iterable[str]) -> bool:
+    def needs_settling(self, cells: Iterable[str]) -> bool:
         """Whether `settle` has to see these cells before they are read."""
         if self.mark is not None:
             return False

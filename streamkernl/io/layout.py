@@ -18,7 +18,7 @@ _DATE = re.compile(r"\d{4}-\d\d(-|$)|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(\s|$)|\d\d?:\
 
 
 def loose(name: str) -> str:
-    """A name without the differences that people overlook."""
+    """A name without its letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 

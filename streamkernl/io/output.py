@@ -8,6 +8,7 @@ import numpy as np
 
 from streamkernl.io.cells import is_number
 
+OutputColumn = Sequence[str | float | None]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -30,6 +31,6 @@ class Output:
         self._writer = csv.writer(stream, lineterminator="\n")
         self.write([[name] for name in texts(names)])
 
-    def write(self, columns: Sequence[Sequence[str | float | None]]) -> None:
+    def write(self, columns: Sequence[OutputColumn]) -> None:
         self._writer.writerows(zip(*columns, strict=True))
         self._stream.flush()

@@ -1,8 +1,16 @@
-"""Reads a pipe whatever mode the calling program left it in."""
+"""Opens and reads a file or a pipe, whatever mode the calling program left it in."""
 
+import contextlib
 import io
 import os
 import select
+import sys
+from typing import cast
+
+
+def open_input(name: str) -> contextlib.AbstractContextManager[io.BufferedIOBase]:
+    """A binary file, or standard input for `-`."""
+    return contextlib.nullcontext(cast(io.BufferedIOBase, sys.stdin.buffer)) if name == "-" else open(name, "rb")
 
 
 def read_some(file: io.BufferedIOBase, most: int) -> bytes:

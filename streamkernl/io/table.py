@@ -20,8 +20,8 @@ from streamkernl.io.lines import line_blocks
 from streamkernl.io.rows import BadRow, Lookahead, Row, row_blocks
 
 MOST_WARNINGS = 10
-MOST_ROWS_AHEAD = 1000  # that are read to settle a kind or the decimal mark
-MOST_ROWS_AGAIN = 10_000  # that are kept, to be converted again if a kind changes
+MOST_ROWS_AHEAD = 1000  # rows that may be read ahead, to settle a kind or the decimal mark
+MOST_ROWS_AGAIN = 10_000  # rows that are kept, to be converted again if a kind changes
 WHOLE_ROW = -1
 
 
@@ -82,27 +82,29 @@ class Table:
         again, converted anew. Without it, the first value decides.
         """
         source, kinds = Lookahead(blocks), Kinds(self.is_numeric, wanted, may_change=start_over is not None)
-        for index in kinds.open:
+        for index in kinds.undecided:
             self.advice[index] = "If the column holds categories, name it in --categorical"
         earlier: list[Row] = []
         for rows in source:
             start = 0
             is_settled = not (
-                (start_over and kinds.open)
-                or any(not cells.is_missing(row[index]) for index in kinds.open for _, row in rows)
-                or self._numbers.is_news(self._numeric_cells(rows, wanted))
+                (start_over and kinds.undecided)
+                or any(not cells.is_missing(row[index]) for index in kinds.undecided for _, row in rows)
+                or self._numbers.needs_settling(self._numeric_cells(rows, wanted))
             )
             for position, row in enumerate(() if is_settled else rows):
                 ahead = partial(_ahead, source, rows, position)
-                is_news = kinds.is_news(row[1]) or self._numbers.is_news(self._numeric_cells([row], wanted))
-                if is_news:
+                is_decisive = kinds.could_change(row[1]) or self._numbers.needs_settling(
+                    self._numeric_cells([row], wanted)
+                )
+                if is_decisive:
                     yield from self._convert(rows[start:position], wanted)
                     start = position
                 if kinds.observe(row[1], ahead) and start_over:
                     start_over(self._convert_again(earlier, ahead, wanted))
-                if is_news:
+                if is_decisive:
                     self._settle_mark([row], ahead, wanted)
-                if start_over and kinds.open:
+                if start_over and kinds.undecided:
                     earlier.append(row)
                     if len(earlier) == MOST_ROWS_AGAIN:
                         kinds.stop_changes()
@@ -141,7 +143,7 @@ class Table:
         for fault in faults:
             self._report(rows[fault.position][0], fault)
 
-    def _values(self, rows: list[Row], index: int, faults: list[_Fault]) -> Any:
+    def _values(self, rows: list[Row], index: int, faults: list[_Fault]) -> np.ndarray | list[str | None]:
         if index not in self.is_numeric:
             return [None] * len(rows)
         column = [row[index] for _, row in rows]

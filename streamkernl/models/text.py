@@ -3,15 +3,15 @@
 import dataclasses
 import io
 import math
-import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from streamkernl.cells import LSTM, Cell
-from streamkernl.checkpoint import Arrays, Model, take
+from streamkernl.checkpoint import Arrays, Model, arguments_of, arrays_of, restore_arrays, take
 from streamkernl.io.pipes import read_some
+from streamkernl.io.resume import ByteLog
 from streamkernl.learner.online import OnlineLearner
 from streamkernl.optimizers import Adam, Optimizer
 from streamkernl.rules import TBPTT, Rule
@@ -19,16 +19,16 @@ from streamkernl.settings import check_kind, check_number, check_whole
 
 DEFAULT_CELL = LSTM(384, memory=4)
 DEFAULT_RULE = TBPTT(16)
-INPUT_DEVIATION = 1.5  # one symbol alone must be able to open and shut a gate
-BLOCK = 4096  # bytes a call to the learner, which returns 256 probabilities for each
+INPUT_DEVIATION = 1.5  # of the initial input weights: with one-hot inputs, a single weight must saturate a gate
+BLOCK = 4096  # bytes for each call to the learner. It bounds memory, since each byte gets 256 probabilities
 LONGEST_SAMPLE = 100_000_000
 Bytes = bytes | bytearray | memoryview
 
 
 def suited_optimizer(cells: Sequence[Cell], rule: Rule) -> Adam:
-    """In one pass, large early steps that shrink with the root of time do best.
+    """In one pass, a large learning rate that decays as 1 / sqrt(t) does best.
 
-    Wider and deeper networks need smaller ones, and so do rules that update more often.
+    Wider and deeper networks need a smaller one, and so do rules that update more often.
     """
     for cell in cells:
         check_kind("cell", cell, Cell, "sk.LSTM(64)")
@@ -65,7 +65,7 @@ class TextModel(Model):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        cells: Any = cell if isinstance(cell, list | tuple) else [cell]
+        cells = cell if isinstance(cell, list | tuple) else [cast(Cell, cell)]
         if optimizer is None and cells:
             optimizer = suited_optimizer(cells, rule)
         self.learner = OnlineLearner(
@@ -82,7 +82,7 @@ class TextModel(Model):
         weights = self.learner.weights["layer0.input"]
         drawn = np.random.default_rng([seed, 1]).normal(0, INPUT_DEVIATION, weights.shape)
         self.learner.set_weights({"layer0.input": np.where(weights.any(axis=1, keepdims=True), drawn, 0)})
-        self._place = Place()
+        self._position = TextPosition()
 
     @property
     def t(self) -> int:
@@ -98,9 +98,9 @@ class TextModel(Model):
         bits = np.empty(len(text))
         with self._lock:
             for first in range(0, len(text), BLOCK):
-                block, place = text[first : first + BLOCK].copy(), self._place
-                self._reading = place, self.t, block
-                bits[first : first + BLOCK] = self.learner.run(place.inputs_for(block), block).losses
+                block, position = text[first : first + BLOCK].copy(), self._position
+                self._reading = position, self.t, block
+                bits[first : first + BLOCK] = self.learner.run(position.inputs_for(block), block).losses
         bits /= math.log(2)
         return bits
 
@@ -111,14 +111,14 @@ class TextModel(Model):
         So an interrupted or a growing file is learned once. All that comes from a pipe counts as new.
         """
         with self._lock:
-            if again or not _skip(file, self._place.length, self._place.checksum):
-                self._place = dataclasses.replace(self._place, length=0, checksum=0)
+            if again or not self._position.log.skip(file):
+                self._position = dataclasses.replace(self._position, log=ByteLog())
         return map(self.learn, iter(lambda: read_some(file, BLOCK), b""))
 
     def score(self, data: Bytes) -> np.ndarray:
         """The bits that `data` would cost next, with the weights frozen. It changes nothing."""
         with self._lock:
-            return self._read_on(_as_array(data, "data"))[0]
+            return self._evaluate(_as_array(data, "data"))[0]
 
     def sample(self, length: int, prime: Bytes = b"", temperature: float = 1.0, *, seed: int | None = None) -> bytes:
         """`length` new bytes to follow the text so far and then `prime`. It changes nothing.
@@ -132,15 +132,15 @@ class TextModel(Model):
         check_whole("seed", seed, 0, 2**64 - 1)
         rng, written = np.random.default_rng([seed, 2]), bytearray()
         with self._lock:
-            _, place, state = self._read_on(_as_array(prime, "prime"))
-            alphabet = place.alphabet if self.t else _extended(place.alphabet, np.arange(256))
-            choices, symbol = list(alphabet), alphabet.index(place.last)
+            _, position, state = self._evaluate(_as_array(prime, "prime"))
+            alphabet = position.alphabet if self.t else _extended(position.alphabet, np.arange(256))
+            choices, symbol = list(alphabet), alphabet.index(position.last)
             for _ in range(length):
                 predictions, _, state = self.learner.evaluate([symbol], state=state)
                 with np.errstate(divide="ignore"):
-                    preference = np.log(predictions[0, choices], dtype=float)
-                # The largest of these is a draw from the probabilities raised to 1 / temperature.
-                symbol = int(np.argmax(preference + temperature * rng.gumbel(size=len(choices))))
+                    logits = np.log(predictions[0, choices], dtype=float)
+                # Gumbel-max trick: the largest is a draw from the probabilities raised to 1 / temperature.
+                symbol = int(np.argmax(logits + temperature * rng.gumbel(size=len(choices))))
                 written.append(alphabet[symbol])
         return bytes(written)
 
@@ -149,58 +149,59 @@ class TextModel(Model):
         return f"{type(self).__name__}({arguments})"
 
     @property
-    def _place(self) -> "Place":
-        """It follows from the learner's own count, so no interruption can put the two out of step."""
-        place, start, block = self._reading
-        return place.after(block[: self.t - start])
+    def _position(self) -> "TextPosition":
+        """Derived from the learner's count of ticks, so an interrupt cannot make the two disagree."""
+        position, start, block = self._reading
+        return position.after(block[: self.t - start])
 
-    @_place.setter
-    def _place(self, place: "Place") -> None:
-        self._reading = place, self.t, np.empty(0, np.uint8)
+    @_position.setter
+    def _position(self, position: "TextPosition") -> None:
+        self._reading = position, self.t, np.empty(0, np.uint8)
 
-    def _read_on(self, text: np.ndarray) -> tuple[np.ndarray, "Place", Any]:
-        """The bits of a text under frozen weights, and the place and the state that it leads to."""
-        bits, place, state = np.empty(len(text)), self._place, self.learner.state
+    def _evaluate(self, text: np.ndarray) -> tuple[np.ndarray, "TextPosition", list[Arrays]]:
+        """The bits of a text under frozen weights, and the position and the state that it leads to."""
+        bits, position, state = np.empty(len(text)), self._position, self.learner.state
         for first in range(0, len(text), BLOCK):
             block = text[first : first + BLOCK]
-            _, bits[first : first + BLOCK], state = self.learner.evaluate(place.inputs_for(block), block, state=state)
-            place = place.after(block)
-        return bits / math.log(2), place, state
+            _, bits[first : first + BLOCK], state = self.learner.evaluate(
+                position.inputs_for(block), block, state=state
+            )
+            position = position.after(block)
+        return bits / math.log(2), position, state
 
     def _arguments(self) -> dict[str, Any]:
-        arguments = self.learner._arguments()
+        arguments = arguments_of(self.learner)
         return {name: arguments[name] for name in ("cell", "rule", "optimizer", "seed")}
 
     def _state(self) -> Arrays:
-        place = self._place
+        position = self._position
         return {
-            "alphabet": np.frombuffer(place.alphabet, np.uint8),
-            "place": np.array([place.last, place.length, place.checksum], np.int64),
-            **{f"learner.{name}": array for name, array in self.learner._state().items()},
+            "alphabet": np.frombuffer(position.alphabet, np.uint8),
+            "place": np.array([position.last, position.log.length, position.log.checksum], np.int64),
+            **{f"learner.{name}": array for name, array in arrays_of(self.learner).items()},
         }
 
     def _restore(self, arrays: Arrays, version: int) -> None:
-        self.learner._restore(take(arrays, "learner."), version)
+        restore_arrays(self.learner, take(arrays, "learner."), version)
         if {name: array.dtype.name for name, array in arrays.items()} != {"alphabet": "uint8", "place": "int64"}:
             raise ValueError("its arrays do not match a text model's")
         alphabet, (last, length, checksum) = arrays["alphabet"].tobytes(), map(int, arrays["place"])
         if len(set(alphabet)) < len(alphabet) or last not in alphabet or length < 0 or not 0 <= checksum < 2**32:
-            raise ValueError("its place in the text is impossible")
-        self._place = Place(alphabet, last, length, checksum)
+            raise ValueError("its position in the text is impossible")
+        self._position = TextPosition(alphabet, last, ByteLog(length, checksum))
 
 
 @dataclasses.dataclass(frozen=True)
-class Place:
+class TextPosition:
     """Where a model stands in its text. A text starts as if after a newline.
 
-    Inputs are numbered in order of first appearance, since the learner spends nothing on the columns past the
-    highest so far. Targets are the bytes themselves, so a new byte pays its full cost.
+    Inputs are numbered in order of first appearance, since the learner skips the input weights of symbols
+    above the highest so far. Targets are the bytes themselves, so the loss is over all 256 of them.
     """
 
     alphabet: bytes = b"\n"
     last: int = ord("\n")
-    length: int = 0  # of what was learned since the last file began
-    checksum: int = 0  # of the same
+    log: ByteLog = dataclasses.field(default_factory=ByteLog)
 
     def inputs_for(self, block: np.ndarray) -> np.ndarray:
         """The symbol that comes before each byte."""
@@ -208,18 +209,17 @@ class Place:
         symbols[np.frombuffer(alphabet, np.uint8)] = np.arange(len(alphabet))
         return symbols[np.append(self.last, block[:-1])]
 
-    def after(self, block: np.ndarray) -> "Place":
+    def after(self, block: np.ndarray) -> "TextPosition":
         if not len(block):
             return self
-        checksum = zlib.crc32(block.tobytes(), self.checksum)
-        return Place(_extended(self.alphabet, block), int(block[-1]), self.length + len(block), checksum)
+        return TextPosition(_extended(self.alphabet, block), int(block[-1]), self.log.extended(block.tobytes()))
 
 
 def _extended(alphabet: bytes, block: np.ndarray) -> bytes:
     return bytes(dict.fromkeys(alphabet + block.astype(np.uint8).tobytes()))
 
 
-def _as_array(data: Any, name: str) -> np.ndarray:
+def _as_array(data: object, name: str) -> np.ndarray:
     if not isinstance(data, Bytes | np.ndarray):
         advice = ": encode it first, as in text.encode()" if isinstance(data, str) else ""
         raise TypeError(f"{name} must be bytes, not {type(data).__name__}{advice}")
@@ -227,16 +227,3 @@ def _as_array(data: Any, name: str) -> np.ndarray:
     if array.dtype != np.uint8 or array.ndim != 1:
         raise ValueError(f"{name} must be a flat row of bytes, but is {array.dtype} of shape {array.shape}")
     return array
-
-
-def _skip(file: io.BufferedIOBase, length: int, checksum: int) -> bool:
-    """Move past the first `length` bytes if they have this checksum."""
-    if not file.seekable():
-        return False
-    start, found = file.tell(), 0
-    while length and (block := file.read(min(length, 1 << 20))):
-        length, found = length - len(block), zlib.crc32(block, found)
-    if length or found != checksum:
-        file.seek(start)
-        return False
-    return True

@@ -57,7 +57,7 @@ class Jobs:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *error: object) -> None:
         for future in self._pending:
             future.cancel()
         if self.local:
@@ -106,7 +106,7 @@ async def _fetch(task: Any) -> Any:
     return await asyncio.to_thread(pickle.loads, await task)
 
 
-def _dumps(value: Any) -> bytes:
+def _dumps(value: object) -> bytes:
     import cloudpickle  # it comes with Dask, and also carries the classes and functions of a script
 
     return bytes(cloudpickle.dumps(value))

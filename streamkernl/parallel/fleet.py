@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamkernl.atomic import complete
-from streamkernl.checkpoint import Arrays, Model, Recipe, take
+from streamkernl.checkpoint import Arrays, Model, Recipe, arrays_of, restore_arrays, take
 from streamkernl.engine.threads import thread_count
 from streamkernl.learner.online import DivergenceError, OnlineLearner
 from streamkernl.models.forecast.forecaster import Forecaster
@@ -19,13 +19,14 @@ from streamkernl.parallel.streams import Streams
 from streamkernl.settings import check_choice
 
 MOST_STREAMS = 1_000_000
+Member = OnlineLearner | Forecaster
 
 
 class Fleet(Model):
     """Copies of some learners, each on a stream of its own, all run together.
 
     They share their cells, sizes, loss, dtype and kinds of rule and optimizer, and may differ in seed and in any
-    other number. On the processor each gives the bits that it would give alone, with any number of `threads`
+    other number. On the CPU each gives exactly the results that it would give alone, with any number of `threads`
     (all cores by default). `device="cuda"` keeps them on a GPU.
 
     >>> import numpy as np, streamkernl as sk
@@ -38,9 +39,9 @@ class Fleet(Model):
 
     threads: int
 
-    def __init__(self, learners: Iterable[Any], device: str = "cpu", threads: int | None = None) -> None:
+    def __init__(self, learners: Iterable[Member | Recipe], device: str = "cpu", threads: int | None = None) -> None:
         super().__init__()
-        self._members: list[Any] = []
+        self._members: list[Member] = []
         self._running: Streams | None = None
         self.threads, self._device = thread_count(threads), "cpu"
         self.to(device)
@@ -90,10 +91,10 @@ class Fleet(Model):
             if errors:
                 raise errors[0]
 
-    def add(self, learner: Any) -> int:
+    def add(self, learner: Member | Recipe) -> int:
         """Add a copy of this learner as the last stream, and return its index."""
         with self._lock:
-            member = learner.build() if isinstance(learner, Recipe) else learner
+            member: Member = learner.build() if isinstance(learner, Recipe) else learner
             kind = _adapter(member)
             if self._members:
                 if kind is not _adapter(self._members[0]):
@@ -104,7 +105,7 @@ class Fleet(Model):
             if len(self) == MOST_STREAMS:
                 raise ValueError(f"a fleet holds at most {MOST_STREAMS:,} streams")
             self._stop()
-            self._members.append(copy.deepcopy(member) if member is learner else member)
+            self._members.append(member if isinstance(learner, Recipe) else copy.deepcopy(member))
             return len(self) - 1
 
     def remove(self, stream: int) -> Any:
@@ -156,7 +157,7 @@ class Fleet(Model):
             self._running = _adapter(self._members[0])(self._members, self.device, self.threads)
         return self._running
 
-    def _fetch(self, index: int) -> Any:
+    def _fetch(self, index: int) -> Member:
         if self._running:
             self._running.fetch(index)
         return self._members[index]
@@ -174,7 +175,7 @@ class Fleet(Model):
         """Streams whose arrays have the same shapes are stacked, or a file would hold millions of small ones."""
         groups: dict[Any, dict[int, Arrays]] = {}
         for index in range(len(self)):
-            state = self._fetch(index)._state()
+            state = arrays_of(self._fetch(index))
             groups.setdefault(tuple((path, a.shape, a.dtype) for path, a in state.items()), {})[index] = state
         arrays = {}
         for number, (layout, states) in enumerate(groups.items()):
@@ -190,13 +191,15 @@ class Fleet(Model):
             if any(len(array) != len(streams) for array in stacked.values()):
                 raise ValueError("its arrays do not match its streams")
             for row, index in enumerate(streams):
-                self._members[index]._restore({path: array[row, ...] for path, array in stacked.items()}, version)
+                restore_arrays(
+                    self._members[index], {path: array[row, ...] for path, array in stacked.items()}, version
+                )
             restored += streams
         if arrays or sorted(restored) != list(range(len(self))):
             raise ValueError("its arrays do not match its streams")
 
 
-def _adapter(member: Any) -> type[Streams]:
+def _adapter(member: object) -> type[Streams]:
     if isinstance(member, OnlineLearner):
         return LearnerStreams
     if isinstance(member, Forecaster):

@@ -11,7 +11,7 @@ from streamkernl.engine.validator import find_bad_row
 from streamkernl.jit import entry
 from streamkernl.learner.online import ADVICE, DivergenceError, OnlineLearner, Result, Tick, state_of, ticks_routine
 from streamkernl.learner.rows import as_buffers, as_rows, refuse_found
-from streamkernl.parallel.pool import Crew
+from streamkernl.parallel.pool import WorkerPool
 from streamkernl.parallel.streams import Streams, as_mask
 
 AXES = ("streams", "ticks")
@@ -22,7 +22,7 @@ class Cpu:
 
     def __init__(self, members: list[OnlineLearner], threads: int) -> None:
         routines = [ticks_routine(member) for member in members]
-        self._crew = Crew(routines, [state_of(member).address for member in members], threads)
+        self._workers = WorkerPool(routines, [state_of(member).address for member in members], threads)
         self._validator = state_of(members[0]).validator
         row = np.zeros((1, 1, 1), self._validator.real)
         self._find = entry(find_bad_row, self._validator, Buffers.of(row, row, 1)).call
@@ -36,11 +36,11 @@ class Cpu:
         return self._find(self._validator.address, buffers.address)
 
     def run_ticks(self, buffers: Buffers, first: int, stop: int) -> int:
-        return self._crew.serve(buffers, LEARN, first, stop)
+        return self._workers.run_ticks(buffers, LEARN, first, stop)
 
     def end(self, buffers: Buffers) -> np.ndarray:
         """Make the feed's results ready, and return each stream's outcome."""
-        return self._crew.outcomes
+        return self._workers.outcomes
 
     def fetch(self, index: int) -> None:
         pass

@@ -1,7 +1,7 @@
-"""Threads that share out streams.
+"""A pool of worker threads that run a fleet's streams.
 
-A live tick of a whole fleet can take less time than waking a thread. So after a job the helpers linger in
-compiled code for a moment, where they see the next one at once. The caller works too, and can finish a job alone.
+One tick of a whole fleet can take less time than waking a thread. So after a job the workers spin in compiled code
+for a moment, where they see the next one at once. The calling thread works too, and can finish a job alone.
 """
 
 from collections.abc import Sequence
@@ -25,24 +25,26 @@ from streamkernl.jit import (
 )
 from streamkernl.jit.atomics import atomic_add, atomic_read, atomic_replace, give_way
 
-PATIENCE = 2000  # turns that an idle helper waits, which is about a millisecond
+IDLE_SPINS = 2000  # how long an idle worker spins before it sleeps: about a millisecond
 BLOCKS_A_THREAD = 8
 
 
-class Board(Record):
+class JobBoard(Record):
+    """What the threads share. A job is some ticks of all streams, and a block is some consecutive streams."""
+
     routines: Indices  # [stream]: the address of its compiled entry point
     records: Indices  # [stream]: the address of its state
-    outcomes: Indices  # [stream]
+    outcomes: Indices  # [stream]: what its entry point last returned
     threads: Size
-    job: Indices  # the feed's address, the action, and the first and stop ticks
+    job: Indices  # the buffers' address, the action, and the first and stop ticks
     posted: Indices  # the number of jobs so far
     finished: Indices  # the number of blocks done in all of them
-    claims: IndexMatrix  # [block, 1]: the last job for which it was taken; a cache line each
+    claims: IndexMatrix  # [block, 1]: the last job in which it was claimed; a cache line each, against false sharing
 
 
 @subroutine
-def work(board: Board, rank: int, number: int) -> None:
-    """Each thread starts on blocks of its own, whose state its cache still holds, and then helps the others."""
+def work(board: JobBoard, rank: int, number: int) -> None:
+    """Each thread starts on blocks of its own, whose state its cache still holds, and then takes any left."""
     blocks, streams, job = len(board.claims), len(board.records), board.job
     mode = flush_denormals()  # once, rather than in each stream
     for turn in range(blocks):
@@ -50,7 +52,7 @@ def work(board: Board, rank: int, number: int) -> None:
         if atomic_read(board.claims[block]) < number and atomic_replace(board.claims[block], number - 1, number):
             first, stop = block * streams // blocks, (block + 1) * streams // blocks
             for index in range(first, stop):
-                stream = index if number & 1 else first + stop - 1 - index  # turn round, to start on what is cached
+                stream = index if number & 1 else first + stop - 1 - index  # alternate, to start on cached state
                 routine, record = board.routines[stream], board.records[stream]
                 if job[2] == 0 or board.outcomes[stream] >= 0:
                     board.outcomes[stream] = call(routine, record, job[0], job[1], stream, job[2], job[3])
@@ -58,7 +60,7 @@ def work(board: Board, rank: int, number: int) -> None:
     restore_denormals(mode)
 
 
-def lead(board: Board, buffers: int, action: int, first: int, stop: int) -> int:
+def run_job(board: JobBoard, buffers: int, action: int, first: int, stop: int) -> int:
     board.job[:] = buffers, action, first, stop
     number = atomic_add(board.posted, 1) + 1
     work(board, 0, number)
@@ -70,9 +72,9 @@ def lead(board: Board, buffers: int, action: int, first: int, stop: int) -> int:
     return faults
 
 
-def linger(board: Board, rank: int) -> int:
+def spin(board: JobBoard, rank: int) -> int:
     seen, idle = 0, 0
-    while idle < PATIENCE:
+    while idle < IDLE_SPINS:
         number = atomic_read(board.posted)
         if number == seen:
             idle += 1
@@ -83,30 +85,33 @@ def linger(board: Board, rank: int) -> int:
     return 0
 
 
-class Shift:
-    """One way of cutting the streams into blocks, and the helpers that watch its board."""
+class Partition:
+    """One way of cutting the streams into blocks, and the workers that watch its board."""
 
     def __init__(self, tables: dict[str, np.ndarray], threads: int, blocks: int) -> None:
         counters = {name: zeros(np.int64, 1) for name in ("posted", "finished")}
         claims = zeros(np.int64, blocks, 1)
-        self.board = Board("float64", **tables, **counters, threads=threads, job=zeros(np.int64, 4), claims=claims)
-        self.lead, self._linger = entry(lead, self.board, int, int, int, int).call, entry(linger, self.board, int).call
-        self._helpers: dict[int, Future[int] | None] = dict.fromkeys(range(1, threads))
+        self.board = JobBoard("float64", **tables, **counters, threads=threads, job=zeros(np.int64, 4), claims=claims)
+        self.run_job, self._spin = (
+            entry(run_job, self.board, int, int, int, int).call,
+            entry(spin, self.board, int).call,
+        )
+        self._workers: dict[int, Future[int] | None] = dict.fromkeys(range(1, threads))
         self._pool = pool()
 
     def wake(self) -> None:
         if self._pool is not pool():  # this is a forked process
-            self._helpers, self._pool = dict.fromkeys(self._helpers), pool()
-        for rank, helper in self._helpers.items():
-            if helper is None or helper.done():
-                self._helpers[rank] = start(partial(self._help, rank))
+            self._workers, self._pool = dict.fromkeys(self._workers), pool()
+        for rank, worker in self._workers.items():
+            if worker is None or worker.done():
+                self._workers[rank] = start(partial(self._run_worker, rank))
 
-    def _help(self, rank: int) -> int:
-        return self._linger(self.board.address, rank)  # as a method, it keeps the board alive meanwhile
+    def _run_worker(self, rank: int) -> int:
+        return self._spin(self.board.address, rank)  # as a method, it keeps the board alive meanwhile
 
 
-class Crew:
-    """Calls each stream's entry point as `(record, feed, action, stream, first, stop)`, which returns its outcome."""
+class WorkerPool:
+    """Calls each stream's entry point as `(record, buffers, action, stream, first, stop)`, for its outcome."""
 
     def __init__(self, routines: Sequence[int], records: Sequence[int], threads: int) -> None:
         # Threads beyond the cores would spin while they wait for one another to be scheduled.
@@ -116,12 +121,12 @@ class Crew:
             "records": np.array(records, np.int64),
             "outcomes": self.outcomes,
         }
-        self._many_ticks = Shift(tables, threads, min(len(records), BLOCKS_A_THREAD * threads))
+        self._many_ticks = Partition(tables, threads, min(len(records), BLOCKS_A_THREAD * threads))
         # For a single tick, moving a stream to another core's cache would cost more than waiting for its own.
-        self._one_tick = Shift(tables, threads, threads)
+        self._one_tick = Partition(tables, threads, threads)
 
-    def serve(self, buffers: Record, action: int, first: int, stop: int) -> int:
-        """Returns how many outcomes are negative. Such a stream sits out until a job starts at tick 0 again."""
-        shift = self._one_tick if stop - first == 1 else self._many_ticks
-        shift.wake()
-        return shift.lead(shift.board.address, buffers.address, action, first, stop)
+    def run_ticks(self, buffers: Record, action: int, first: int, stop: int) -> int:
+        """Returns how many outcomes are negative. Such a stream is skipped until a job starts at tick 0 again."""
+        partition = self._one_tick if stop - first == 1 else self._many_ticks
+        partition.wake()
+        return partition.run_job(partition.board.address, buffers.address, action, first, stop)

@@ -10,11 +10,11 @@ SLICE_SECONDS = 0.15  # long enough for each stream to reuse its cached state, a
 
 
 class Streams:
-    """It lasts while the fleet's members and device stay the same."""
+    """An adapter lasts while the fleet's members and device stay the same."""
 
     def __init__(self, members: list[Any], device: str, threads: int) -> None:
         self.members = members
-        self.stride = 1  # ticks a compiled call
+        self.stride = 1  # ticks in each slice, adjusted so that one takes about SLICE_SECONDS
 
     @staticmethod
     def structure(member: Any) -> dict[str, Any]:

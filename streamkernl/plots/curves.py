@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from streamkernl.continual import Comparison, Curve, Health, History
 from streamkernl.continual.intervals import mean_interval
 from streamkernl.plots.style import legend, log_scale, over_ticks
 from streamkernl.settings import check_choice, check_whole
 
-MOST_MARKS = 60  # any more would only grey the figure
+MOST_MARKS = 60  # lines at switches of task: any more would only grey the figure
 Series = tuple[np.ndarray, np.ndarray]
 
 
@@ -52,7 +53,7 @@ def health(results: Any, measure: str = "saturated", ax: Axes | None = None) -> 
     ax, handles = over_ticks(ax, measure.replace("_", " ")), {}
     for name, runs in _groups(results).items():
         samples = [np.array([(past.tick, getattr(past, measure)) for past in run.health]) for run in runs]
-        handles[name] = _band(ax, [tuple(sample.reshape(-1, 2).T) for sample in samples])
+        handles[name] = _band(ax, [(pairs[:, 0], pairs[:, 1]) for pairs in (each.reshape(-1, 2) for each in samples)])
     ax.set_ylim(0, 1 if measure in ("saturated", "dormant") else None)
     legend(ax, handles)
     return ax
@@ -88,13 +89,13 @@ def _binned(run: Any, points: int) -> Series:
     return ticks, means
 
 
-def _band(ax: Axes, runs: Sequence[Any]) -> Any:
+def _band(ax: Axes, runs: Sequence[Series]) -> Line2D:
     ticks = max((ticks for ticks, _ in runs), key=lambda ticks: ticks.max(initial=0))
     mean, low, high = mean_interval([_resampled(run, ticks) for run in runs])
-    known = ~np.isnan(mean)  # sparse labels leave empty bins, and a line between single points is invisible
-    (line,) = ax.plot(ticks[known], mean[known], linewidth=1.3)
+    present = ~np.isnan(mean)  # sparse labels leave empty bins, and a line between single points is invisible
+    (line,) = ax.plot(ticks[present], mean[present], linewidth=1.3)
     if len(runs) > 1:
-        ax.fill_between(ticks[known], low[known], high[known], color=line.get_color(), alpha=0.2, linewidth=0)
+        ax.fill_between(ticks[present], low[present], high[present], color=line.get_color(), alpha=0.2, linewidth=0)
     return line
 
 
@@ -103,5 +104,5 @@ def _resampled(run: Series, ticks: np.ndarray) -> np.ndarray:
     own, values = run
     if np.array_equal(own, ticks):
         return values
-    known = ~np.isnan(values)
-    return np.interp(ticks, own[known], values[known], right=np.nan) if known.any() else ticks * np.nan
+    present = ~np.isnan(values)
+    return np.interp(ticks, own[present], values[present], right=np.nan) if present.any() else ticks * np.nan

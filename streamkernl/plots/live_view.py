@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import Event
 
 from streamkernl.continual import Curve
 from streamkernl.plots.style import log_scale, over_ticks
 
-DRAWING_SHARE = 0.2  # of the time, at most
+DRAWING_SHARE = 0.2  # the largest share of the running time that goes to redrawing
 
 
 class LiveView:
@@ -58,7 +59,7 @@ class LiveView:
         waiting, self._waiting = self._waiting, []
         return self.curve.add(waiting)
 
-    def _close(self, event: Any) -> None:
+    def _close(self, event: Event) -> None:
         self.closed = True
 
 

@@ -1,18 +1,20 @@
 """The time scales that KeRNL has learned."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from streamkernl import continual
 from streamkernl.learner.online import OnlineLearner
 from streamkernl.plots.style import legend, log_scale, prepared
 
+Learned = OnlineLearner | ArrayLike
 
-def time_scales(learners: Any, ax: Axes | None = None, *, bins: int = 24) -> Axes:
+
+def time_scales(learners: Learned | Mapping[str, Learned], ax: Axes | None = None, *, bins: int = 24) -> Axes:
     """A histogram of 1 / gamma, for a learner or an array of time scales, or for a mapping from names to those."""
     named = learners if isinstance(learners, Mapping) else {"": learners}
     scales = {

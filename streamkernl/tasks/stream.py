@@ -13,7 +13,7 @@ Block = tuple[np.ndarray, np.ndarray]
 BLOCK_TICKS = 4096
 
 
-def require_whole(least: int, **values: Any) -> None:
+def require_whole(least: int, **values: object) -> None:
     for name, value in values.items():
         if not isinstance(value, Integral) or int(value) < least:
             raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")

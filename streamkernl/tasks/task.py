@@ -43,7 +43,7 @@ class Task(Stream):
 
 
 def shifted_seed(own: int, run: int) -> int:
-    """Far enough apart that the parts of one run's stream do not turn up in another's."""
+    """A part's seed in one run. The runs' seeds lie far apart, so that no two runs share a part."""
     return own + (run << 32)
 
 

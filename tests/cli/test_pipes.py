@@ -47,6 +47,8 @@ def tables(draw):
 @settings(max_examples=250)
 @given(data=tables(), options=st.sampled_from(OPTIONS), cuts=st.sets(st.integers(1, 700), max_size=30))
 @example(data=b"a,y\n7,1.5\nb,2\nc,3\n", options=OPTIONS[0], cuts=set())
+@example(data=b"a,y\n" + b"".join(b"%d,1.5\n" % row for row in range(19)), options=OPTIONS[0], cuts=set())
+@example(data=b"when,a,y\n2024-01-01,0,6\n2024-01-02,0,6,6\n", options=OPTIONS[1], cuts=set())
 def test_the_same_bytes_give_the_same_result_however_they_are_cut(data, options, cuts, tmp_path_factory):
     def result(reads):
         saved = tmp_path_factory.mktemp("cut") / "saved"
@@ -116,6 +118,7 @@ def test_a_pause_on_input_that_does_not_block_is_not_its_end(command, tmp_path, 
     def write_the_rest_then_wait(*arguments, wait=select.select):
         os.write(sink, b"34\n5\n")
         os.close(sink)
+        monkeypatch.setattr(select, "select", wait)  # the end of the input is waited for too
         return wait(*arguments)
 
     monkeypatch.setattr(select, "select", write_the_rest_then_wait)

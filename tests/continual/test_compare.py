@@ -106,7 +106,7 @@ from dataclasses import dataclass
 import numba
 import streamkernl as sk
 import own_helpers
-from streamkernl.rules.traces import Router
+from streamkernl.rules.traces import TraceRule
 
 LEAK = 0.8
 
@@ -122,12 +122,12 @@ class OwnCell(Base):
     def step(net, state):
         return (LEAK * state[0] + gain(own_helpers.squash(net[0])),) in {"a", "b", "c"}
 
-class OwnRouter(Router):
-    def observe(self): return [0.5 for _ in (OwnRouter, super())]
+class OwnTraces(TraceRule):
+    def observe(self): return [0.5 for _ in (OwnTraces, super())]
 
 @dataclass(frozen=True)
 class OwnRule(sk.RFLO):
-    def start(self): return OwnRouter()
+    def start(self): return OwnTraces()
 
 @dataclass(frozen=True)
 class OwnOptimizer(sk.Adam):

@@ -1,15 +1,16 @@
 """The job of `streamkernl forecast`."""
 
 import argparse
-import math
-from typing import Any, NamedTuple
+from itertools import repeat
 
 import numpy as np
 
-from streamkernl.cli.tables.job import Job, WrongFromTheStart, beside
-from streamkernl.cli.tables.selection import Selection
+from streamkernl.checkpoint import Model
+from streamkernl.cli.tables.job import Job
+from streamkernl.cli.tables.scores import beside
 from streamkernl.io import output
-from streamkernl.io.cells import date
+from streamkernl.io.order import OrderCheck
+from streamkernl.io.selection import Selection
 from streamkernl.io.table import Batch, Table
 from streamkernl.limits import LONGEST_HORIZON
 from streamkernl.models.forecast.forecaster import Forecaster
@@ -17,23 +18,12 @@ from streamkernl.models.forecast.keyed import KeyedForecaster
 from streamkernl.settings import check_whole
 
 BOUNDS = ("forecast", "lower", "upper")
-TELLING_ROWS = 8  # so many dates in a row do not run backwards by chance
-MOST_ROWS_CHECKED = 1000
 
 
-class _Descent(NamedTuple):
-    """The first rows, for as long as each date of their first key is earlier than the last."""
-
-    rows: int = 0
-    key: str = ""
-    earliest: float = math.inf
-    dates: tuple[str, ...] = ()
-
-
-class Forecasting(Job):
+class Forecasting(Job[Forecaster | KeyedForecaster]):
     READS_ALL_COLUMNS = False
 
-    def __init__(self, arguments: argparse.Namespace, table: Table, selection: Selection, saved: Any) -> None:
+    def __init__(self, arguments: argparse.Namespace, table: Table, selection: Selection, saved: Model | None) -> None:
         super().__init__(arguments, table, selection, saved)
         check_whole("horizon", arguments.horizon, 1, LONGEST_HORIZON)
         self._arguments = arguments
@@ -48,41 +38,30 @@ class Forecasting(Job):
 
     def start(self) -> None:
         super().start()
-        self._descent: _Descent | None = _Descent()  # None once the order is no longer in doubt
+        self._order: OrderCheck | None = OrderCheck()  # None once the order is no longer in doubt
 
-    def answer(self, batch: Batch) -> list[Any]:
-        values, by = batch.columns[self.selection.target], self.selection.by
+    def answer(self, batch: Batch) -> list[output.OutputColumn]:
+        values, by, time = batch.columns[self.selection.target], self.selection.by, self.selection.time
         keys = [] if by is None else batch.texts(by)
-        descent = self._checked_order(batch, keys)
-        table = self.model.run(*([keys] if keys else []), values, self.features(batch))
-        self._descent = descent
-        if self.picture:
-            first_key = next(iter(self.model)) if keys else None
+        order = (
+            None if self._order is None or time is None else self._order.after(batch.texts(time), keys or repeat(""))
+        )
+        if isinstance(self.model, KeyedForecaster):
+            table = self.model.run(keys, values, self.features(batch))
+        else:
+            table = self.model.run(values, self.features(batch))
+        self._order = order  # only now, since a refused batch is tried again in halves
+        if self.plot:
+            first_key = next(iter(self.model)) if isinstance(self.model, KeyedForecaster) else None
             shown = np.array([key == first_key for key in keys]) if keys else slice(None)
-            self.picture.subject = first_key
-            self.picture.add(*(column[shown] for column in (values, *table.expected)))
+            self.plot.subject = first_key
+            self.plot.add(*(column[shown] for column in (values, *table.expected)))
         future = (part[:, k] for k in self._steps for part in (table.point, table.lower, table.upper))
         return [output.numbers(column) for column in (values, *table.expected, table.surprise, *future)]
 
-    def _checked_order(self, batch: Batch, keys: list[str]) -> _Descent | None:
-        """Many exports begin with the newest row, and would be forecast backwards. The first key's dates tell."""
-        descent = self._descent
-        if descent is None or self.selection.time is None:
-            return None
-        for row, text in enumerate(batch.texts(self.selection.time)):
-            key = keys[row] if keys else ""
-            descent = descent._replace(rows=descent.rows + 1, key=descent.key if descent.rows else key)
-            time = date(text) if key == descent.key else None
-            if descent.rows > MOST_ROWS_CHECKED or (time is not None and time > descent.earliest):
-                return None
-            if time is not None and time < descent.earliest:
-                descent = descent._replace(earliest=time, dates=(*descent.dates, text))
-            if len(descent.dates) == TELLING_ROWS:
-                raise WrongFromTheStart(f"the rows run back in time, from {descent.dates[0]}; put the oldest first")
-        return descent
-
     def summary(self) -> list[str]:
-        forecasters = [self.model] if self.selection.by is None else [self.model[key] for key in self.model]
+        model = self.model
+        forecasters = [model[key] for key in model] if isinstance(model, KeyedForecaster) else [model]
         scores = [forecaster.score for forecaster in forecasters]
         lines = [] if self.selection.by is None else [f"keys: {len(forecasters):,}"]
         for step in sorted({0, self.model.horizon - 1}):

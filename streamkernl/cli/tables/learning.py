@@ -4,31 +4,31 @@ import argparse
 import math
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from streamkernl.checkpoint import Model
 from streamkernl.cli.parsing import refuse_without
 from streamkernl.cli.tables.job import Job
-from streamkernl.cli.tables.labels import shown_task
 from streamkernl.cli.tables.scores import ClassificationScore, RegressionScore
-from streamkernl.cli.tables.selection import Selection
 from streamkernl.io import output
 from streamkernl.io.cells import is_number, number
+from streamkernl.io.labels import infer_task
+from streamkernl.io.selection import Selection
 from streamkernl.io.table import Batch, Table
 from streamkernl.models.predictor.predictor import Predictor
 
 DEFAULT_CLASSES = 64
-MOST_ROWS_AHEAD = 100_000  # that are read to find the task
-TELLING_NUMBERS = 10  # so many different numbers after one word suggest that the word was a mistake
+MOST_ROWS_AHEAD = 100_000  # rows that may be read ahead, to find the task
+SUSPICIOUS_NUMBERS = 10  # this many different numbers after one word suggest that the word was a mistake
 ADVICE = "Give --task classification if the labels are classes, or --task regression if they are amounts"
 
 
-class Learning(Job):
+class Learning(Job[Predictor]):
     READS_ALL_COLUMNS = True
 
-    def __init__(self, arguments: argparse.Namespace, table: Table, selection: Selection, saved: Any) -> None:
+    def __init__(self, arguments: argparse.Namespace, table: Table, selection: Selection, saved: Model | None) -> None:
         super().__init__(arguments, table, selection, saved)
         if not selection.features:
             raise ValueError("there is no other column to learn from; `streamkernl forecast` uses a column's own past")
@@ -51,11 +51,11 @@ class Learning(Job):
             return getattr(saved, "task", "regression"), getattr(saved, "notes", {}).get("class_codes", [])
         if not self.table.layout.first_row:  # nothing will be learned, so this only picks the output's header
             return "regression" if arguments.max_classes is None else "classification", []
-        shown = shown_task(self._labels_ahead())
-        if shown.task is None:
-            seen = f"every label is {shown.codes[0]:g}" if shown.codes else "there is no label"
+        inferred = infer_task(self._labels_ahead())
+        if inferred.task is None:
+            seen = f"every label is {inferred.codes[0]:g}" if inferred.codes else "there is no label"
             raise self.table.rows.error or ValueError(f"{seen} in the first rows, so the task is not clear. {ADVICE}")
-        return shown.task, shown.codes
+        return inferred.task, inferred.codes
 
     def _labels_ahead(self) -> Iterator[str]:
         for count, (_, cells) in enumerate(self.table.rows.peek(MOST_ROWS_AHEAD)):
@@ -74,30 +74,36 @@ class Learning(Job):
         self.model.notes["class_codes"] = self._codes
         self._score = (ClassificationScore if self._classifies else RegressionScore)(self.model.notes)
 
-    def answer(self, batch: Batch) -> list[Any]:
+    def answer(self, batch: Batch) -> list[output.OutputColumn]:
         if isinstance(self._score, ClassificationScore):
             return self._classify(batch, self._score)
         targets = batch.columns[self.selection.target]
         predictions = self.model.run(self.features(batch), targets)
         scored = self._score.add(targets, predictions)
-        if self.picture:
-            self.picture.add(targets, scored)
+        if self.plot:
+            self.plot.add(targets, scored)
         return [output.numbers(targets), output.numbers(predictions)]
 
-    def _classify(self, batch: Batch, score: ClassificationScore) -> list[Any]:
+    def _classify(self, batch: Batch, score: ClassificationScore) -> list[output.OutputColumn]:
         targets = self._coded_labels(batch) if self._codes else batch.columns[self.selection.target]
         if self._arguments.task is None and self._saved is None:
             self._refuse_amounts(targets)
         results = self.model.run(self.features(batch), targets)
-        chances, classes = results.max(axis=1, initial=0), self.model.classes
-        best = results.argmax(axis=1) if classes else chances
-        predictions = [classes[index] if chance else None for index, chance in zip(best, chances, strict=True)]
+        confidences, classes = results.max(axis=1, initial=0), self.model.classes
+        best = results.argmax(axis=1) if classes else confidences
+        predictions = [
+            classes[index] if confidence else None for index, confidence in zip(best, confidences, strict=True)
+        ]
         indices = {label: index for index, label in enumerate(classes)}
         of_targets = [0 if label is None else results.item(row, indices[label]) for row, label in enumerate(targets)]
         mistakes = score.add(targets, predictions, of_targets)
-        if self.picture:
-            self.picture.add_errors(mistakes[:, 0], mistakes[:, 1])
-        return [output.texts(targets), output.texts(predictions), output.numbers(np.where(chances, chances, math.nan))]
+        if self.plot:
+            self.plot.add_errors(mistakes[:, 0], mistakes[:, 1])
+        return [
+            output.texts(targets),
+            output.texts(predictions),
+            output.numbers(np.where(confidences, confidences, math.nan)),
+        ]
 
     def _coded_labels(self, batch: Batch) -> list[str | None]:
         """Each code as it was first spelt, so that `1` and `1.0` are one class."""
@@ -115,7 +121,7 @@ class Learning(Job):
 
     def _refuse_amounts(self, targets: list[str | None]) -> None:
         first = [label for label in dict.fromkeys([*self.model.classes, *targets]) if label is not None]
-        if len(first) > TELLING_NUMBERS and all(map(is_number, first[1 : TELLING_NUMBERS + 1])):
+        if len(first) > SUSPICIOUS_NUMBERS and all(map(is_number, first[1 : SUSPICIOUS_NUMBERS + 1])):
             raise self._wrong_task(f"the labels were taken for classes from {first[0][:40]!r}, but numbers follow")
 
     def _wrong_task(self, problem: str) -> ValueError:

@@ -1,6 +1,10 @@
 """The options of both commands. This imports nothing slow, so that help answers at once."""
 
 import argparse
+import os
+from pathlib import Path
+
+from streamkernl.cli.parsing import refuse_without
 
 
 def add_to_list(parser: argparse.ArgumentParser, option: str, help: str) -> None:
@@ -50,3 +54,29 @@ def _separator(text: str) -> str:
     if len(text) != 1 or text in '"\r\n':
         raise argparse.ArgumentTypeError("give one character other than a quote, or the word tab or space")
     return text
+
+
+def check_options(arguments: argparse.Namespace) -> None:
+    if arguments.checkpoint is None:
+        refuse_without("--checkpoint", arguments, "--save-every", "--rows-are")
+    if not arguments.save_every >= 0:
+        raise ValueError(f"--save-every must be 0 or more, not {arguments.save_every:g}")
+    for option, path in (("--checkpoint", arguments.checkpoint), ("--plot", arguments.plot)):
+        _check_writable(option, path, arguments.file)
+    if (
+        arguments.checkpoint
+        and arguments.plot
+        and Path(arguments.checkpoint).resolve() == Path(arguments.plot).resolve()
+    ):
+        raise ValueError(f"--plot {arguments.plot} would overwrite the checkpoint")
+
+
+def _check_writable(option: str, path: str | None, source: str) -> None:
+    """Refuse a bad path now, and not when the run ends."""
+    if path is None:
+        return
+    target = Path(path).resolve()
+    if target.is_dir() or not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
+        raise ValueError(f"{option} {path} cannot be written: give a file's name, in a folder that exists")
+    if target == Path(source).resolve():
+        raise ValueError(f"{option} {path} would overwrite the input")

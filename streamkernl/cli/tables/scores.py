@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from streamkernl.cli.tables.job import beside
-
 LEAST_PROBABILITY = 1e-15  # keeps the log loss finite
 
 
-class Score:
+class RunningScore:
     """Sums of absolute errors or of mistakes: the model's, the last label's, and the mean's or commonest class's."""
 
     def __init__(self, notes: dict[str, Any]) -> None:
@@ -26,7 +24,7 @@ class Score:
         return [self._sums[name] / self.rows for name in ("error", "of_last", "of_usual")]
 
 
-class RegressionScore(Score):
+class RegressionScore(RunningScore):
     def add(self, targets: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """Returns the predictions, with NaN for those that were made before any label."""
         sums, seen = self._sums, ~np.isnan(targets)
@@ -60,7 +58,7 @@ def _running_sums(start: float, values: np.ndarray) -> np.ndarray:
     return np.cumsum(np.append(start, values))
 
 
-class ClassificationScore(Score):
+class ClassificationScore(RunningScore):
     """Accuracy flatters a model that never names a rare class, so it also keeps recall, precision and log loss."""
 
     def __init__(self, notes: dict[str, Any]) -> None:
@@ -120,3 +118,10 @@ class ClassificationScore(Score):
             model, base_rate = self._log_loss["model"] / rows, self._log_loss["base_rate"] / rows
             lines += [f"  log loss {beside(model, base_rate, 'the base rate')}"]
         return lines
+
+
+def beside(error: float, baseline: float, name: str) -> str:
+    """An error, compared with that of the baseline `name`."""
+    change = error / baseline - 1 if baseline else None
+    verdict = "" if change is None else f" ({abs(change):.1%} {'higher' if change > 0 else 'lower'})"
+    return f"{error:.4g}, against {baseline:.4g} for {name}{verdict}"

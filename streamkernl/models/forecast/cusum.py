@@ -8,18 +8,16 @@ follows an effect that changes. For each input, and for each sign, this adds up 
 When it passes a threshold, the weight's variance is raised to fit the errors, and the next rows learn it anew.
 """
 
-from typing import Any
-
 import numpy as np
 
-from streamkernl.jit import Record, Vector, clamp, sqrt, stored, subroutine, zeros
+from streamkernl.jit import Real, Record, Vector, clamp, sqrt, stored, subroutine, zeros
 from streamkernl.models.blocks.regression import Regression
 from streamkernl.models.blocks.running_scale import widened
 
 THRESHOLD = 14.0
 LARGEST_SCORE = 5.0  # it takes four gross errors to pass the threshold, so a lone outlier never does
 SLACK = 0.6  # a weight that is off by less than this many usual errors gathers no evidence
-SPAN = 50.0
+WINDOW = 50.0
 LARGEST_SHIFT = 1e4  # a larger variance would drown the rest of the covariance in rounding errors
 LEAST_SIZE = 1e-6
 _STARTS = {"too_low": 0.0, "too_high": 0.0, "input_size": 1.0, "error_size": 1.0, "last_error": 0.0}
@@ -47,7 +45,7 @@ class Cusum(Record):
 
 
 @subroutine
-def watch(cusum: Cusum, regression: Regression, slot: int, error: Any, noise: Any) -> Any:
+def watch(cusum: Cusum, regression: Regression, slot: int, error: Real, noise: Real) -> Real:
     """Call it before a row is learned. `noise` is the usual size of an error.
 
     Returns the size of error that a shifted weight now accounts for, or 0 if none has shifted.
@@ -62,8 +60,8 @@ def watch(cusum: Cusum, regression: Regression, slot: int, error: Any, noise: An
         u, z = clamp(x[i] / input_size, -1.0, 1.0), relative / error_size
         most = min(1.3 * sqrt(abs(z)), LARGEST_SCORE)  # real errors have heavy tails, so large ones count for less
         score = clamp(z, -most, most) * u
-        cusum.input_size[k] = max(input_size + (abs(x[i]) - input_size) / SPAN, LEAST_SIZE)
-        cusum.error_size[k] = max(error_size * (1 + (min(abs(z), LARGEST_SCORE) - 1) / SPAN), 1.0)
+        cusum.input_size[k] = max(input_size + (abs(x[i]) - input_size) / WINDOW, LEAST_SIZE)
+        cusum.error_size[k] = max(error_size * (1 + (min(abs(z), LARGEST_SCORE) - 1) / WINDOW), 1.0)
         too_low = max(cusum.too_low[k] + score - SLACK * u * u, 0.0)
         too_high = max(cusum.too_high[k] - score - SLACK * u * u, 0.0)
         if max(too_low, too_high) > THRESHOLD:

@@ -15,7 +15,7 @@ from streamkernl.models.blocks.model import RawModel
 from streamkernl.models.forecast.experts import PARTS
 from streamkernl.models.forecast.names import as_names, check_known
 from streamkernl.models.forecast.results import Forecast, Score
-from streamkernl.models.forecast.tick import FORECASTS, Core, Sheet, serve
+from streamkernl.models.forecast.tick import FORECASTS, ForecastBuffers, ForecasterState, result_width, run_ticks
 from streamkernl.settings import check_choice, check_number, check_whole
 
 Ahead = Features | Sequence[Features | None] | None
@@ -57,7 +57,7 @@ class Forecaster(RawModel):
         self.parts = as_names("parts", parts)
         for part in self.parts:
             check_choice("each of parts", part, PARTS)
-        super().__init__(Core(self.horizon, self.level, seed, self.known, self.parts))
+        super().__init__(ForecasterState(self.horizon, self.level, seed, self.known, self.parts))
 
     def update(self, value: Any, features: Features | None = None, ahead: Ahead = None) -> Forecast:
         """Learn the next value, which is None or NaN if missing, and forecast the ticks after it.
@@ -160,31 +160,31 @@ class Forecaster(RawModel):
         return table
 
     def _new_columns(self, table: Table, ticks: int) -> list[Column]:
-        """Those that a run would admit. It refuses what the run would, for callers who run several or none."""
+        """The columns that a run would add. It raises what the run would, and changes nothing."""
         return list(itertools.chain.from_iterable(self._columns.arrivals(table, ticks).values()))
 
     def _run(self, values: np.ndarray, table: Table) -> np.ndarray:
         results = np.empty((len(values), len(self._result)))
         for first, stop in self._chunks(table, len(values), 1 + 8192 // self.horizon):
             rows = self._columns.encode_table(table, first, stop + self.horizon)
-            sheet = Sheet.of(values[None, first:stop], rows, results[None, first:stop])
-            self._run_ticks(self._core.address, sheet.address, len(rows), 0, 0, stop - first)
+            buffers = ForecastBuffers.of(values[None, first:stop], rows, results[None, first:stop])
+            self._run_ticks(self._core.address, buffers.address, len(rows), 0, 0, stop - first)
         return results
 
     def _make_row(self) -> None:
         features = np.zeros((1 + self.horizon, len(self._columns.cells)))
-        self._row = Sheet.of(np.zeros((1, 1)), features, np.zeros((1, 1, FORECASTS + 3 * self.horizon)))
+        self._row = ForecastBuffers.of(np.zeros((1, 1)), features, np.zeros((1, 1, result_width(self.horizon))))
         self._value, self._result = self._row.values[0], self._row.results[0, 0]
 
     def _link(self) -> Entry:
         self._core.network.link()
-        return entry(serve, self._core, self._row, int, int, int, int)
+        return entry(run_ticks, self._core, self._row, int, int, int, int)
 
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("horizon", "level", "seed", "known", "parts")}
 
 
-def has_header(features: Any) -> bool:
+def has_header(features: object) -> bool:
     """Whether features come as named columns, where a list of rows names only what each row has."""
     return hasattr(features, "items")
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamkernl.atomic import complete
-from streamkernl.checkpoint import Arrays, Model, take
+from streamkernl.checkpoint import Arrays, Model, arrays_of, lock_of, restore_arrays, take
 from streamkernl.limits import MOST_KEYS
 from streamkernl.models.blocks.columns import Column, Features, as_cells, as_number, as_table
 from streamkernl.models.blocks.model import from_bytes, to_bytes
@@ -18,6 +18,8 @@ from streamkernl.models.forecast.forecaster import Ahead, Forecaster, has_header
 from streamkernl.models.forecast.memory import feature_bytes, measured_bytes
 from streamkernl.models.forecast.results import Forecast
 from streamkernl.models.forecast.runs import Run
+from streamkernl.models.forecast.tick import result_width
+from streamkernl.settings import check_whole
 
 Key = str | int
 MOST_BYTES = 1 << 32
@@ -35,13 +37,12 @@ class KeyedForecaster(Model):
     ([[5.0, 5.0], [70.0, 70.0], [5.0, 5.0]], 2)
     """
 
-    _ASSIGNABLE = ("notes",)
+    _ASSIGNABLE = ("notes", "most_keys")
     notes: dict[str, Any]
     horizon: int
     level: float
     seed: int
     known: tuple[str, ...] | bool
-    most_keys: int
 
     def __init__(
         self, horizon: int = 1, level: float = 0.9, seed: int = 0, *, known: Collection[str] | bool = ()
@@ -53,8 +54,17 @@ class KeyedForecaster(Model):
         self.most_keys = min(MOST_KEYS, MOST_BYTES // self._blank_bytes)
         self.notes = {}
         self._forecasters: dict[Key, Forecaster] = {}
-        self._result_width = len(pattern._result)
         self._sizes: dict[tuple[Key, int], int] = {}  # a cache of bytes, by key and number of columns
+
+    @property
+    def most_keys(self) -> int:
+        """A new key beyond this many is refused. It may be assigned, and is not saved."""
+        return self._most_keys
+
+    @most_keys.setter
+    def most_keys(self, limit: int) -> None:
+        check_whole("most_keys", limit, 0, MOST_KEYS)  # a checkpoint with more keys would not open
+        self._most_keys = limit
 
     def __getitem__(self, key: Key) -> Forecaster:
         return self._forecasters[key]
@@ -91,18 +101,17 @@ class KeyedForecaster(Model):
         rows_of: dict[Key, list[int]] = {}
         for row, key in enumerate(keys):
             rows_of.setdefault(key, []).append(row)
-        results = np.empty((len(values), self._result_width))
+        results = np.empty((len(values), result_width(self.horizon)))
         with self._lock, ExitStack() as locks:
             self._check_count(rows_of)
             forecasters = {key: self._forecaster_of(key) for key in rows_of}
             runs, grown = {}, {}
             for key, rows in rows_of.items():
                 forecaster = forecasters[key]
-                locks.enter_context(forecaster._lock)
-                part = forecaster._checked_table(_select(table, rows), len(rows), has_header(features))
-                runs[key] = Run(forecaster, np.array(rows), values, part, results)
-                if (new := forecaster._new_columns(part, len(rows))) or key not in self:
-                    grown[key] = self._bytes_with(forecaster, new)
+                locks.enter_context(lock_of(forecaster))
+                run = runs[key] = Run(forecaster, np.array(rows), values, table, results, has_header(features))
+                if run.new_columns or key not in self:
+                    grown[key] = self._bytes_with(forecaster, run.new_columns)
             self._check_memory(grown)
 
             def run_block(first: int, stop: int) -> None:
@@ -148,14 +157,12 @@ class KeyedForecaster(Model):
         return {name: getattr(self, name) for name in ("horizon", "level", "seed", "known")}
 
     def _state(self) -> Arrays:
-        """Each array of a forecaster is joined with its like, since an archive of many small ones is slow."""
+        """Arrays of the same name are concatenated over the keys, since an archive of many small ones is slow."""
         arrays = {"keys": to_bytes(list(self)), "notes": to_bytes(self.notes)}
         shapes: dict[str, list[tuple[int, ...]]] = defaultdict(list)
         items: dict[tuple[str, np.dtype], bytearray] = defaultdict(bytearray)  # they grow, so one copy is enough
         for forecaster in self._forecasters.values():
-            with forecaster._lock:
-                state = forecaster._state()
-            for path, array in state.items():
+            for path, array in arrays_of(forecaster).items():
                 shapes[path].append(array.shape)
                 items[path, array.dtype] += array.tobytes()
         for (path, dtype), joined in items.items():
@@ -179,7 +186,7 @@ class KeyedForecaster(Model):
                 state[path] = piece.reshape(shape)
         for key, state in zip(keys, states, strict=True):
             self._forecasters[key] = Forecaster(**self._arguments())
-            self._forecasters[key]._restore(state, version)
+            restore_arrays(self._forecasters[key], state, version)
 
 
 def _as_key(key: Any) -> Key:
@@ -190,10 +197,3 @@ def _as_key(key: Any) -> Key:
     if not is_whole or isinstance(key, bool):
         raise ValueError(f"a key must be a string or a whole number, not {key!r:.80}")
     return int(key)
-
-
-def _select(table: Mapping[str, Any], rows: list[int]) -> dict[str, Any]:
-    return {
-        name: [column[row] for row in rows] if isinstance(column, list) else column[rows]
-        for name, column in table.items()
-    }

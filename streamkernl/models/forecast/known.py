@@ -1,4 +1,4 @@
-"""The effect of features that are known in advance: their changes, regressed on what the experts leave over.
+"""The effect of features that are known in advance: their changes, regressed on the experts' residuals.
 
 The experts forecast the series less this effect. So it can be added for any future that the user names, at
 the moment of asking. The weights are in the series' own units, since a rare flag's effect may be any multiple of
@@ -6,11 +6,10 @@ the usual change. Their covariance is in units of the usual error, and a CUSUM t
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 
-from streamkernl.jit import Indices, Record, Scratch, Vector, clamp, kernel, stored, subroutine, zeros
+from streamkernl.jit import Indices, Real, Record, Scratch, Vector, clamp, kernel, stored, subroutine, zeros
 from streamkernl.limits import LARGEST_VALUE
 from streamkernl.models.blocks.columns import Column
 from streamkernl.models.blocks.regression import Regression, estimate, update_covariance, update_weights
@@ -32,16 +31,16 @@ LARGEST = 1e30  # in units; its square is finite
 LARGEST_WEIGHT = 2 * LARGEST_VALUE
 
 
-class Known(Record):
+class KnownEffects(Record):
     columns: Scratch[Indices]
     unit: RunningScales = stored("unit")  # the usual error
     noise: RunningScales = stored("noise", since=2)  # the same, lately: rows from quiet times count for more
-    # the present run of changes that were slight beside their forecasts
+    # consecutive changes that were far smaller than their forecasts
     overshoots: int = stored("overshoots", since=2)
     regression: Regression = stored("regression")
     cusum: Cusum = stored("cusum", since=2)
     # [column]: the change of the feature that its weight is the effect of, or 0
-    strides: Vector = stored("strides", since=2)
+    step_scales: Vector = stored("strides", since=2)
 
     def __init__(self, names: Collection[str] | bool) -> None:
         super().__init__(
@@ -51,7 +50,7 @@ class Known(Record):
             noise=RunningScales(1, 100),
             regression=Regression([], DRIFT),
             cusum=Cusum(),
-            strides=zeros(np.float64, 0),
+            step_scales=zeros(np.float64, 0),
         )
         self.names, self.seen = names, 0
 
@@ -64,7 +63,7 @@ class Known(Record):
         self.columns = np.array([*self.columns, *new], np.int64)
         self.regression.add_inputs([PRIOR] * len(new))
         self.cusum.widen(len(self.columns))
-        self.strides = widened(self.strides, len(self.columns))
+        self.step_scales = widened(self.step_scales, len(self.columns))
 
     def convert_weights(self) -> None:
         """Format 1 kept the weights in `unit`, which was the series' usual change."""
@@ -72,13 +71,14 @@ class Known(Record):
 
 
 @kernel
-def start_from_now(known: Known) -> None:
+def start_from_now(known: KnownEffects) -> None:
+    """Zero the inputs: no feature has changed from its last value."""
     for k in range(len(known.columns)):
         known.regression.inputs[0, k] = 0.0
 
 
 @subroutine
-def effect_of(known: Known, scaler: FeatureScaler, row: Any) -> Any:
+def effect_of(known: KnownEffects, scaler: FeatureScaler, row: Vector) -> Real:
     """The raw effect of moving from the last values to this row. What it leaves out stays as last given."""
     for k in range(len(known.columns)):
         cell = row[scaler.source[known.columns[k]]]
@@ -88,7 +88,7 @@ def effect_of(known: Known, scaler: FeatureScaler, row: Any) -> Any:
 
 
 @subroutine
-def learn_effect(known: Known, change: Any, expected: Any) -> Any:
+def learn_effect(known: KnownEffects, change: Real, expected: Real) -> Real:
     """Learn from the row of the last `effect_of`, given the raw change and the experts' forecast of it.
 
     Returns that row's effect as it now seems.
@@ -112,7 +112,7 @@ def learn_effect(known: Known, change: Any, expected: Any) -> Any:
 
 
 @kernel
-def _start_afresh(known: Known) -> None:
+def _start_afresh(known: KnownEffects) -> None:
     """The series has collapsed to a far smaller scale, where the old effects would drown it for a long time."""
     regression = known.regression
     known.unit.scale[0] = known.noise.scale[0] = 0.0
@@ -123,11 +123,12 @@ def _start_afresh(known: Known) -> None:
 
 
 @kernel
-def follow_strides(known: Known, scaler: FeatureScaler) -> None:
-    """Keep each effect the same in raw terms while the scaler's unit for its feature moves."""
+def follow_step_scales(known: KnownEffects, scaler: FeatureScaler) -> None:
+    """Rescale each weight as its feature's running scale moves, so that the effect stays the same."""
     weights = known.regression.weights[0]
     for k in range(len(known.columns)):
-        stride, before = scaler.step.scale[known.columns[k]], known.strides[k]
-        if stride < OUTLIER_RATIO * before:  # after a leap, the old weight was fitted to inputs that were clipped
-            weights[k] = clamp(weights[k] / before * stride, -LARGEST_WEIGHT, LARGEST_WEIGHT)
-        known.strides[k] = stride
+        step_scale, before = scaler.step.scale[known.columns[k]], known.step_scales[k]
+        # After a larger jump in scale, the old weight was fitted to inputs that were clipped.
+        if step_scale < OUTLIER_RATIO * before:
+            weights[k] = clamp(weights[k] / before * step_scale, -LARGEST_WEIGHT, LARGEST_WEIGHT)
+        known.step_scales[k] = step_scale

@@ -16,7 +16,7 @@ BYTES_A_COLUMN = 512  # its name and its running statistics, rounded up
 
 
 def measured_bytes(forecaster: Forecaster) -> int:
-    """All that it takes now, with padding, scratch space and Python's own objects."""
+    """The bytes that it takes now, with padding, scratch space and Python's own objects."""
     return BYTES_BESIDE + sum({id(part): sys.getsizeof(part) for part in _parts(forecaster._core)}.values())
 
 

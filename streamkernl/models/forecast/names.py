@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Collection
-from typing import Any
 
 
-def as_names(what: str, names: Any) -> tuple[str, ...]:
+def as_names(what: str, names: object) -> tuple[str, ...]:
     names = [names] if isinstance(names, str) else names
     if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
         raise ValueError(f"{what} must be a list of names, not {names!r}")
     return tuple(sorted(names))
 
 
-def check_known(known: Collection[str], seen: Collection[str], given: Collection[Any], is_complete: bool) -> None:
+def check_known(known: Collection[str], seen: Collection[str], given: Collection[object], is_complete: bool) -> None:
     """Refuse new features if a known name that has never come seems to be meant for one of them.
 
     That is so if the two differ only in case or spacing, or if `given` `is_complete`, as a table's header is.

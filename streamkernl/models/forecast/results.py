@@ -1,5 +1,6 @@
 """What a forecaster gives back."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,13 +56,18 @@ class Forecast:
         return f"Forecast(point={self.point}, lower={self.lower}, upper={self.upper}, surprise={self.surprise})"
 
 
+def concatenate(forecasts: Iterable[Forecast]) -> Forecast:
+    """Join the results of consecutive runs."""
+    return Forecast(np.concatenate([forecast._results for forecast in forecasts]))
+
+
 class Score(NamedTuple):
     """Each part has an item for each step ahead."""
 
     values: np.ndarray  # how many forecasts were scored
     error: np.ndarray  # their mean absolute error
     baseline: np.ndarray  # that of repeating the last value
-    relative: np.ndarray  # error / baseline: below 1 is skill
+    relative: np.ndarray  # error / baseline: below 1 beats the last value
     coverage: np.ndarray  # the share of values within their intervals
 
     @classmethod

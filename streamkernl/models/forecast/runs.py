@@ -1,4 +1,4 @@
-"""A run of one forecaster among several, which must all stop at the same row if they are interrupted."""
+"""What the drivers of many forecasters share: `KeyedForecaster`, `Fleet` and `cluster.forecast`."""
 
 import threading
 
@@ -9,15 +9,31 @@ from streamkernl.models.forecast.forecaster import Forecaster
 
 
 class Run:
-    """The rows of a joint run that belong to one forecaster. Nothing else may use that forecaster meanwhile."""
+    """One forecaster's rows of a joint run. Nothing else may use that forecaster meanwhile.
+
+    Making a run checks its rows and changes nothing, so one bad row can refuse the call before any forecaster learns.
+    Runs then advance to a common row, so an interrupt leaves all of them there.
+    """
 
     def __init__(
-        self, forecaster: Forecaster, rows: np.ndarray, values: np.ndarray, table: Table, results: np.ndarray
+        self,
+        forecaster: Forecaster,
+        rows: np.ndarray,
+        values: np.ndarray,
+        features: Table,
+        results: np.ndarray,
+        is_complete: bool,
     ) -> None:
-        """`table` is checked, and holds only the chosen `rows`. `values` and `results` hold all rows."""
+        """`rows` are rising indices into `values`, `features` and `results`. See `check_known` for `is_complete`."""
+        chosen = {
+            name: [column[row] for row in rows.tolist()] if isinstance(column, list) else column[rows]
+            for name, column in features.items()
+        }
+        self._table = forecaster._checked_table(chosen, len(rows), is_complete)
+        self.new_columns = forecaster._new_columns(self._table, len(rows))
         forecaster.compile()
         self._forecaster, self._first_tick = forecaster, forecaster.t
-        self._rows, self._values, self._table, self._results = rows, values, table, results
+        self._rows, self._values, self._results = rows, values, results
         self._lock = threading.RLock()  # after an interrupt, the first attempt may still be going in another thread
 
     def advance(self, stop: int) -> None:
@@ -25,6 +41,17 @@ class Run:
         with self._lock:
             done, due = self._forecaster.t - self._first_tick, int(self._rows.searchsorted(stop))
             if done < due:
-                rows, horizon = self._rows[done:due], self._forecaster.horizon
-                table = {name: column[done : due + horizon] for name, column in self._table.items()}
+                rows, table = self._rows[done:due], features_for(self._forecaster, self._table, done, due)
                 self._results[rows] = self._forecaster._run(self._values[rows], table)
+
+
+def features_for(forecaster: Forecaster, table: Table, first: int, stop: int | None) -> Table:
+    """The features for rows `first` to `stop` of a series. Known features run on for a horizon after those."""
+    if stop is not None and forecaster.known:
+        stop += forecaster.horizon
+    return {name: column[first:stop] for name, column in table.items()}
+
+
+def addresses(forecaster: Forecaster) -> tuple[int, int]:
+    """Those of its compiled `run_ticks` and of its state, for compiled code to call. Valid while it lives."""
+    return forecaster._link().address, forecaster._core.address

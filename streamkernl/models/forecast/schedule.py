@@ -1,23 +1,21 @@
 """Jumps that recur at a fixed period, such as the spike of a nightly job.
 
-One tick in a thousand barely moves the analogues' running mismatch, so they miss it. Here each change that the
-experts were far from foreseeing is logged as a jump. Four alike at equal distances make an event, which is expected
-again a period later. As with known features, the experts then see the series less these events.
+One tick in a thousand barely moves the neighbours' running distance, so they miss it. Here each change that the
+experts were far from forecasting is logged as a jump. Four similar ones at equal intervals make an event, which is
+expected again a period later. As with known features, the experts then see the series less these events.
 """
-
-from typing import Any
 
 import numpy as np
 
 from streamkernl.jit import Real, Record, Vector, kernel, stored, subroutine, zeros
 from streamkernl.models.blocks.running_scale import OUTLIER_RATIO, averaging_rate
-from streamkernl.models.forecast.analogues import LAGS
+from streamkernl.models.forecast.neighbours import LAGS
 
 JUMP = 5.0  # times the usual error
 REPEATS = 4
-SHORTEST_PERIOD = 32  # the analogues find shorter ones
+SHORTEST_PERIOD = 32  # the neighbours find shorter ones
 LOGGED, EVENTS = 128, 32
-ERROR_SPAN, SIZE_SPAN, SKILL_SPAN = 200.0, 8.0, 20.0
+ERROR_WINDOW, SIZE_WINDOW, SKILL_WINDOW = 200.0, 8.0, 20.0
 
 
 class Schedule(Record):
@@ -27,7 +25,7 @@ class Schedule(Record):
     skill: Real = stored("skill")  # hits less misses, lately. Events are forecast only while it is positive
     jump_ticks: Vector = stored("jump_ticks")  # [jump]: the latest first, and 0 where there is none
     jump_sizes: Vector = stored("jump_sizes")
-    events: int = stored("events")  # the first so many of the next four are in use
+    events: int = stored("events")  # how many entries of the next four arrays are in use
     due: Vector = stored("due")  # [event]: the tick of its next time
     period: Vector = stored("period")
     size: Vector = stored("size")
@@ -48,7 +46,7 @@ class Schedule(Record):
 
 
 @subroutine
-def take_events(schedule: Schedule, change: Any, expected: Any) -> Any:
+def take_events(schedule: Schedule, change: Real, expected: Real) -> Real:
     """Take a raw change, or NaN, with the experts' forecast of it. Returns the part of it that events account for."""
     schedule.now += 1
     # After a surprise the experts may expect a return, but that return is itself part of the pattern.
@@ -58,7 +56,7 @@ def take_events(schedule: Schedule, change: Any, expected: Any) -> Any:
         due += schedule.size[event] if schedule.due[event] == schedule.now else 0.0
     has_come = _are_alike(jump, due)
     if due != 0 and jump == jump:
-        schedule.skill += ((1.0 if has_come else -1.0) - schedule.skill) / SKILL_SPAN
+        schedule.skill += ((1.0 if has_come else -1.0) - schedule.skill) / SKILL_WINDOW
         taken = taken if has_come else 0.0
     _move_on(schedule, jump, due)
     schedule.was_surprised = 0
@@ -69,26 +67,26 @@ def take_events(schedule: Schedule, change: Any, expected: Any) -> Any:
             if not has_come:
                 _log(schedule, jump)
         error = min(error, OUTLIER_RATIO * usual) if usual > 0 else error
-        schedule.usual_error += averaging_rate(schedule.now, ERROR_SPAN) * (error - usual)
+        schedule.usual_error += averaging_rate(schedule.now, ERROR_WINDOW) * (error - usual)
     _plan(schedule)
     return taken
 
 
 @kernel
-def _are_alike(size: Any, other: Any) -> Any:
+def _are_alike(size: Real, other: Real) -> bool:
     return other != 0 and 0.5 < size / other < 2
 
 
 @kernel
-def _move_on(schedule: Schedule, jump: Any, due: Any) -> None:
-    """Put off each event that was due by its period. One that has proved itself may fail to come once."""
+def _move_on(schedule: Schedule, jump: Real, due: Real) -> None:
+    """Move each due event on by its period. A miss drops it, unless it has had `REPEATS` hits since its last miss."""
     for event in range(schedule.events - 1, -1, -1):
         if schedule.due[event] != schedule.now:
             continue
         schedule.due[event] += schedule.period[event]
         if _are_alike(jump, due):
             schedule.hits[event] += 1
-            schedule.size[event] *= 1 + averaging_rate(schedule.hits[event] + REPEATS, SIZE_SPAN) * (jump / due - 1)
+            schedule.size[event] *= 1 + averaging_rate(schedule.hits[event] + REPEATS, SIZE_WINDOW) * (jump / due - 1)
         elif jump == jump and schedule.hits[event] >= REPEATS:
             schedule.hits[event] = 0.0
         elif jump == jump:
@@ -98,7 +96,7 @@ def _move_on(schedule: Schedule, jump: Any, due: Any) -> None:
 
 
 @kernel
-def _log(schedule: Schedule, jump: Any) -> None:
+def _log(schedule: Schedule, jump: Real) -> None:
     period, event = _period_of(schedule, jump), schedule.events
     if period > 0 and event < EVENTS:
         schedule.due[event], schedule.period[event] = schedule.now + period, period
@@ -110,7 +108,7 @@ def _log(schedule: Schedule, jump: Any) -> None:
 
 
 @subroutine
-def _period_of(schedule: Schedule, jump: Any) -> Any:
+def _period_of(schedule: Schedule, jump: Real) -> Real:
     """The shortest period at which the log repeats this jump, or 0."""
     ticks, sizes = schedule.jump_ticks, schedule.jump_sizes
     for latest in range(LOGGED):

@@ -253,7 +253,9 @@ def test_keys_are_forecast_as_if_alone(tmp_path):
 
 def test_a_refusal_for_one_key_leaves_all_as_they_were():
     keyed = sk.KeyedForecaster()
-    vars(keyed)["most_keys"] = 3
+    with pytest.raises(ValueError, match="most_keys"):
+        keyed.most_keys = 10_001
+    keyed.most_keys = 3
     keyed.run(["a", "b"], [1, 2], {"x": [None, 1]})
     before = pickle.dumps(keyed)
     with pytest.raises(ValueError, match="'d' is one more than the limit of 3"):

@@ -1,15 +1,27 @@
 """The columns that a command works on."""
 
-import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from streamkernl.io.layout import Layout, loose
 from streamkernl.limits import MOST_FEATURES
 
 
+class ColumnNames(NamedTuple):
+    """Columns as the user gave them, by name or by position."""
+
+    target: str | None
+    time: str | None
+    by: str | None
+    features: Sequence[str]
+    known: Sequence[str]
+    categorical: Sequence[str]
+
+
 @dataclass(frozen=True)
 class Selection:
-    """Indices of columns. Features go by a loose spelling of their names, which later files need not match."""
+    """Indices of columns. Features are keyed by `loose` names, so a later file may differ in case or spacing."""
 
     target: int
     time: int | None
@@ -19,13 +31,13 @@ class Selection:
     categorical: list[int]
 
     @classmethod
-    def of(cls, layout: Layout, arguments: argparse.Namespace, all_by_default: bool, last_time: str) -> "Selection":
+    def of(cls, layout: Layout, given: ColumnNames, all_by_default: bool, last_time: str) -> "Selection":
         """`last_time` names the checkpoint's time column, for an input with no row in which to find a date."""
         by, time, target = (
-            None if name is None else layout.find(name) for name in (arguments.by, arguments.time, arguments.target)
+            None if name is None else layout.find(name) for name in (given.by, given.time, given.target)
         )
         features, known, categorical = (
-            _find_all(layout, names) for names in (arguments.features, arguments.known, arguments.categorical)
+            _find_all(layout, names) for names in (given.features, given.known, given.categorical)
         )
         if time is None and not layout.first_row and last_time in layout.indices:
             time = layout.indices[last_time][0]
@@ -57,8 +69,8 @@ class Selection:
         return [self.target, *self.features.values()]
 
 
-def _find_all(layout: Layout, given: list[str]) -> list[int]:
-    """Names may be parted by spaces or by commas, unless a column's own name has the comma."""
+def _find_all(layout: Layout, given: Sequence[str]) -> list[int]:
+    """Names may be separated by spaces or by commas, unless a column's own name has the comma."""
     parts = (part for text in given for part in ([text] if loose(text) in layout.indices else text.split(",")))
     found = [layout.find(part) for part in parts if part.strip()]
     if given and not found:

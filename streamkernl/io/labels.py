@@ -1,4 +1,4 @@
-"""The task that a column of labels shows."""
+"""Infers from a column of labels whether the task is regression or classification."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,30 +9,30 @@ from streamkernl.io.cells import is_like_a_number, is_missing, number
 from streamkernl.io.kinds import mostly_numbers
 
 CLASS_CODES = ({0, 1}, {-1, 1}, {1, 2})  # the usual ways to write two classes as numbers
-# Counts and amounts may also begin with such numbers, so this many are read first, and this many of each.
+# Counts and amounts may also begin with such numbers, so wait for this many labels, and this many of each code.
 LEAST_LABELS, LEAST_OF_EACH = 50, 5
 
 
-class Shown(NamedTuple):
+class InferredTask(NamedTuple):
     task: str | None  # None if the labels do not tell
     codes: list[float]  # the numbers that stand for classes, if there are any
 
 
-def shown_task(cells: Iterable[str]) -> Shown:
-    """Words and two codes are classes, and other numbers are amounts. It reads no further than it must."""
+def infer_task(cells: Iterable[str]) -> InferredTask:
+    """Words, or one pair of `CLASS_CODES`, mean classification. It reads no further than it must."""
     labels, voters = tee(filterfalse(is_missing, cells))
     counts: Counter[float] = Counter()
     has_voted = False
     for label in labels:
         if not is_like_a_number(label):
             if not counts or not (has_voted or mostly_numbers(voters)):
-                return Shown("classification", [])
+                return InferredTask("classification", [])
             has_voted = True  # it is a stray word, which is reported when its row is read
             continue
         value = number(label)
         if value is None or not any({value, *counts} <= codes for codes in CLASS_CODES):
-            return Shown("regression", [])
+            return InferredTask("regression", [])
         counts[value] += 1
         if len(counts) == 2 and counts.total() >= LEAST_LABELS and min(counts.values()) >= LEAST_OF_EACH:
             break
-    return Shown("classification" if len(counts) == 2 else None, sorted(counts))
+    return InferredTask("classification" if len(counts) == 2 else None, sorted(counts))

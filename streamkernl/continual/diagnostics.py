@@ -1,4 +1,4 @@
-"""Signs that a network is losing its ability to learn."""
+"""Diagnostics: signs that a network is losing its ability to learn."""
 
 import copy
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Health(NamedTuple):
     dormant: float
     """The share of units whose output varies less than a tenth as much as the average in their layer."""
     weight_norm: float
-    """The root of the sum of squares of all weights."""
+    """The L2 norm of all weights."""
     time_scale: float
     """The median of `time_scales`; NaN if the rule learns none."""
 
