@@ -76,7 +76,7 @@ def _mark_bad_rows(rows: list[Row], layout: Layout) -> None:
         rows[position] = line, BadRow(width, reason)
 
 
-class Lookahead(Iterator[list[Row]]):
+class PeekableRows(Iterator[list[Row]]):
     """Blocks of rows, of which the coming ones can be seen without being taken."""
 
     def __init__(self, blocks: Iterator[list[Row]]) -> None:

@@ -17,7 +17,7 @@ from streamkernl.io.cells import Numbers
 from streamkernl.io.kinds import Kinds
 from streamkernl.io.layout import Format, find_layout
 from streamkernl.io.lines import line_blocks
-from streamkernl.io.rows import BadRow, Lookahead, Row, row_blocks
+from streamkernl.io.rows import BadRow, PeekableRows, Row, row_blocks
 
 MOST_WARNINGS = 10
 MOST_ROWS_AHEAD = 1000  # rows that may be read ahead, to settle a kind or the decimal mark
@@ -60,7 +60,7 @@ class Table:
 
         self.layout = find_layout(remembered(), target, form)
         self.names = self.layout.names
-        self.rows = Lookahead(row_blocks(chain([seen[self.layout.first_line - 1 :]], blocks), self.layout))
+        self.rows = PeekableRows(row_blocks(chain([seen[self.layout.first_line - 1 :]], blocks), self.layout))
         self.is_numeric: dict[int, bool] = {}  # a column's first values decide, unless it is set here
         self.advice: dict[int, str] = {}  # by column: what to do if its words are not mistakes
         self.plain_spaces = True  # see `cells.categories`
@@ -81,7 +81,7 @@ class Table:
         If a column turns out to be of another kind than its first value, `start_over` gets the earlier rows
         again, converted anew. Without it, the first value decides.
         """
-        source, kinds = Lookahead(blocks), Kinds(self.is_numeric, wanted, may_change=start_over is not None)
+        source, kinds = PeekableRows(blocks), Kinds(self.is_numeric, wanted, may_change=start_over is not None)
         for index in kinds.undecided:
             self.advice[index] = "If the column holds categories, name it in --categorical"
         earlier: list[Row] = []
@@ -139,9 +139,15 @@ class Table:
             self._readable.add(WHOLE_ROW)
             unproven = (index for index in wanted if index not in self._readable and self.is_numeric.get(index))
             self._readable.update([index for index in unproven if not np.isnan(batch.columns[index]).all()])
-            yield batch
+        start = 0
         for fault in faults:
+            # The reader may stop at any row, so a fault is told just when its row is next.
+            if fault.position > start and self.bad_cells < MOST_WARNINGS:
+                yield batch.part(slice(start, fault.position))
+                start = fault.position
             self._report(rows[fault.position][0], fault)
+        if start < len(batch.rows):
+            yield batch.part(slice(start, None)) if start else batch
 
     def _values(self, rows: list[Row], index: int, faults: list[_Fault]) -> np.ndarray | list[str | None]:
         if index not in self.is_numeric:
@@ -167,5 +173,5 @@ class Table:
             print(f"{problem}; read as missing", file=sys.stderr)
 
 
-def _ahead(source: Lookahead, rows: list[Row], position: int) -> Iterator[Row]:
+def _ahead(source: PeekableRows, rows: list[Row], position: int) -> Iterator[Row]:
     return source.peek(MOST_ROWS_AHEAD, after=rows[position : position + MOST_ROWS_AHEAD])

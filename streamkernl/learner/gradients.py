@@ -6,6 +6,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streamkernl.checkpoint import lock_of
 from streamkernl.engine.batch import Batcher, Worker
 from streamkernl.engine.state import LearnerState
 from streamkernl.engine.threads import thread_count
@@ -25,7 +26,7 @@ def gradient(learner: OnlineLearner, X: ArrayLike, Y: ArrayLike, *, exact: bool 
     """
     shape = np.shape(X)
     batched = len(shape) == 3 or (len(shape) == 2 and learner.settings.input_width == 1 != shape[1])
-    with learner._lock:
+    with lock_of(learner):
         buffers = learner._checked_batch(X, Y) if batched else learner._checked_rows(X, Y)
         state = _with_full_bptt(learner._learner_state, buffers.inputs.shape[1]) if exact else learner._learner_state
         parameters = state.network.optimizer.parameters

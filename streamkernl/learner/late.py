@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamkernl.atomic import complete
-from streamkernl.checkpoint import Arrays, Model, Recipe, take
+from streamkernl.checkpoint import Arrays, Model, Recipe, arrays_of, lock_of, restore_arrays, take
 from streamkernl.engine.lookahead import Lookahead, keep_state, load_state
 from streamkernl.engine.ticks import CONTINUE, SCORE
 from streamkernl.jit import entry
@@ -59,7 +59,7 @@ class LateLabels(Model):
     def step(self, x: ArrayLike) -> Tick:
         """Predict for a new tick, whose `t` is what `label` takes. Its loss is NaN for now."""
         learner, rings = self.learner, self._rings
-        with self._lock, learner._lock:
+        with self._lock, lock_of(learner):
             t, network, before, after = self._t, self._network, self._lookahead, self._draft
             load, keep = self._kernels
             load(before.address, network.address, t - learner.t)
@@ -83,7 +83,7 @@ class LateLabels(Model):
     def label(self, t: int, y: ArrayLike | None) -> Tick:
         """Give tick `t` its label, or None if it will have none. Returns the prediction made then, with its loss."""
         learner, rings = self.learner, self._rings
-        with self._lock, learner._lock:
+        with self._lock, lock_of(learner):
             check_whole("t", t, 0, 2**63)
             row = t % (self.max_delay + 1)
             if t >= self._t:
@@ -139,11 +139,11 @@ class LateLabels(Model):
         return {"learner": Recipe.of(self.learner), "max_delay": self.max_delay}
 
     def _state(self) -> Arrays:
-        learner = {f"learner.{path}": array for path, array in self.learner._state().items()}
+        learner = {f"learner.{path}": array for path, array in arrays_of(self.learner).items()}
         return {"t": np.array(self._t), **{name: array.copy() for name, array in self._own_arrays().items()}, **learner}
 
     def _restore(self, arrays: Arrays, version: int) -> None:
-        self.learner._restore(take(arrays, "learner."), version)
+        restore_arrays(self.learner, take(arrays, "learner."), version)
         self._t, own = int(arrays.pop("t")), self._own_arrays()
         layouts = [{name: (array.shape, array.dtype) for name, array in side.items()} for side in (arrays, own)]
         if layouts[0] != layouts[1] or not 0 <= self._t - self.learner.t <= self.max_delay + 1:

@@ -25,6 +25,7 @@ CELLS = st.sampled_from(
         [b"6", b"6", b"6", b"6", b'"two\nlines"', b'"', b"6,6;6", "é".encode(), b"\xff"],
     ]
 )
+BACKWARDS = b"".join(b"2024-01-%02d,1,u,2\n" % day for day in range(28, 9, -1))
 OPTIONS = [
     "learn - --target y",
     "learn - --target y --skip-bad-cells",
@@ -49,6 +50,7 @@ def tables(draw):
 @example(data=b"a,y\n7,1.5\nb,2\nc,3\n", options=OPTIONS[0], cuts=set())
 @example(data=b"a,y\n" + b"".join(b"%d,1.5\n" % row for row in range(19)), options=OPTIONS[0], cuts=set())
 @example(data=b"when,a,y\n2024-01-01,0,6\n2024-01-02,0,6,6\n", options=OPTIONS[1], cuts=set())
+@example(data=b"when,a,b,y\n" + BACKWARDS.replace(b"27,1,u,2", b"27,1,u,x"), options=OPTIONS[3], cuts=set())
 def test_the_same_bytes_give_the_same_result_however_they_are_cut(data, options, cuts, tmp_path_factory):
     def result(reads):
         saved = tmp_path_factory.mktemp("cut") / "saved"

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from streamkernl.checkpoint import FORMAT, arguments_of, arrays_of, restore_arrays
 from streamkernl.models.blocks.mixture import Mixture
 from streamkernl.models.predictor.predictor import Predictor
 from streamkernl.models.predictor.tick import NETWORK
@@ -20,9 +21,8 @@ class MemorylessPredictor(Predictor):
     @classmethod
     def like(cls, predictor: Predictor) -> "MemorylessPredictor":
         """One that starts from what this predictor has learned."""
-        _, (_, arguments, arrays, version) = predictor.__reduce__()
-        model = cls(**arguments)
-        model._restore(arrays, version)
+        model = cls(**arguments_of(predictor))
+        restore_arrays(model, arrays_of(predictor), FORMAT)
         # The head and the mixture have relied on the LSTM, so they must be free to change quickly.
         core, fresh = model._core, Mixture(*model._core.mixture.weights.shape)
         core.head.covariance[:] = np.diag(core.head.prior)
