@@ -70,13 +70,13 @@ REMEDIES = {
 }
 
 
-def tenths(task, ticks, optimizer, edit, memory=32, ticks_an_update=16):
+def tenths(task, ticks, optimizer, edit, memory=32, ticks_per_update=16):
     """The mean loss in each tenth of a run, and the health at its end."""
     learner = sk.OnlineLearner(
         sk.LSTM(UNITS, memory=memory), **task.settings, optimizer=optimizer, seed=task.seed, standardize=False
     )
     curve, start = continual.Curve(1 << 14), learner.weights
-    for inputs, targets in task.chunks(UPDATES * ticks_an_update, ticks):
+    for inputs, targets in task.chunks(UPDATES * ticks_per_update, ticks):
         curve.add(learner.run(inputs, targets).losses)
         if edit:
             edit(learner, start, inputs)
@@ -85,7 +85,7 @@ def tenths(task, ticks, optimizer, edit, memory=32, ticks_an_update=16):
 
 def measure(remedy, seed):
     (first, *_, again), health = tenths(tasks.SwitchingTeacher(cycle=900, seed=seed), 10**7, *remedy)
-    recall = tenths(tasks.DelayedRecall(100, seed=seed), 10**6, *remedy, memory=200, ticks_an_update=150)[0][-1]
+    recall = tenths(tasks.DelayedRecall(100, seed=seed), 10**6, *remedy, memory=200, ticks_per_update=150)[0][-1]
     counting = tenths(tasks.AnBn(seed=seed), 10**6, *remedy)[0][-1]
     return first, again, again / first, health.weight_norm, health.saturated, recall / np.log(2), counting / np.log(2)
 

@@ -66,8 +66,8 @@ def limit(learner):
         return product * size / 4
     if rule.depth() == 1:
         return pass_seconds(learner.nbytes, 0)
-    passes = rule.window + 1 if rule.ticks_an_update() == 1 else 2
-    return passes * pass_seconds(size, 1) + product * passes / 2 + pass_seconds(3 * size, 0) / rule.ticks_an_update()
+    passes = rule.window + 1 if rule.ticks_per_update() == 1 else 2
+    return passes * pass_seconds(size, 1) + product * passes / 2 + pass_seconds(3 * size, 0) / rule.ticks_per_update()
 
 
 def rows_for(settings, ticks, labelled=1.0):
@@ -80,7 +80,7 @@ def rows_for(settings, ticks, labelled=1.0):
 
 def measure(label, cell, inputs=4, outputs=1, labelled=1.0, **settings):
     learner = sk.OnlineLearner(cell, inputs, outputs, **settings)
-    heavy = learner.settings.weight_count * learner.settings.rule.effort(learner.settings.weight_count)
+    heavy = learner.settings.weight_count * learner.settings.rule.passes(learner.settings.weight_count)
     X, Y = rows_for(learner.settings, 16 * int(np.clip(2e6 // heavy, 1, 256)), labelled)
     pairs = list(zip(X, Y, strict=True))
     calls = (

@@ -5,7 +5,7 @@ import numbers
 import operator
 import weakref
 from collections.abc import Callable
-from typing import Any, ClassVar, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ Value: TypeAlias = "Symbol | float"
 CONDITIONS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne}
 ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 LARGEST_WHOLE_POWER = 64
+_symbols: "weakref.WeakValueDictionary[tuple[object, ...], Symbol]" = weakref.WeakValueDictionary()
 
 
 class FormulaError(TypeError):
@@ -24,12 +25,11 @@ class Symbol:
 
     op: str  # "name" for an input, an operator, or the name of a function in `streamkernl.jit`
     args: tuple[Any, ...]
-    _known: ClassVar["weakref.WeakValueDictionary[Any, Symbol]"] = weakref.WeakValueDictionary()
 
     def __new__(cls, op: str, *args: Any) -> "Symbol":
         node = super().__new__(cls)
         node.op, node.args = op, args
-        return cls._known.setdefault((op, *(id(arg) if isinstance(arg, Symbol) else repr(arg) for arg in args)), node)
+        return _symbols.setdefault((op, *(id(arg) if isinstance(arg, Symbol) else repr(arg) for arg in args)), node)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **keywords: Any) -> Value:
         return _call_numpy(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", given, keywords)

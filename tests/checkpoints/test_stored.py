@@ -19,8 +19,8 @@ HERE = Path(__file__).parent
 every_file = pytest.mark.parametrize("path", sorted(HERE.glob("*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}")
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT))
-def test_each_earlier_format_has_its_files(version):
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_each_format_has_its_files(version):
     assert {path.stem for path in HERE.glob(f"format{version}/*.npz")} == set(make_all())
 
 
